@@ -1,0 +1,40 @@
+"""Checks of options and optional packages, with errors that name the fix."""
+
+import importlib
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from types import ModuleType
+from typing import Any
+
+
+def check_integer(name: str, value: Any, low: int, high: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        limit = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise ValueError(f"'{name}' must be an integer {limit} (got {value!r})")
+
+
+def check_number(
+    name: str, value: Any, low: float = 0, below: float = math.inf, *, above: bool = False
+) -> None:
+    """Require ``low <= value < below``, or ``low < value < below`` with ``above``."""
+    if not isinstance(value, Real) or not low <= float(value) < below or (above and value == low):
+        limit = f"{'above' if above else 'of at least'} {low}"
+        limit += "" if below == math.inf else f" and below {below}"
+        raise ValueError(f"'{name}' must be a finite number {limit} (got {value!r})")
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in list(choices):
+        raise ValueError(f"'{name}' must be one of {list(choices)} (got {value!r})")
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise ImportError(
+            f"This needs {package}, from the '{extra}' extra of pyg-danrl: "
+            f"run `pip install {package}`"
+        ) from error

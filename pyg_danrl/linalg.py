@@ -1,0 +1,93 @@
+"""Constant matrices as operators, and their leading singular directions."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from pyg_danrl.graph import Array
+
+LinearMap = Callable[[Tensor], Tensor]
+
+
+class Matrix(torch.nn.Module):
+    """A dense or sparse constant for ``matrix @ tensor``. It follows ``.to()`` and pickles."""
+
+    value: Tensor
+    col: Tensor | None
+    rowptr: Tensor | None
+
+    def __init__(self, array: Array, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__()
+        self.shape = array.shape
+        value, col, rowptr = array, None, None
+        if not isinstance(array, np.ndarray):
+            csr = array.tocsr()
+            value, col, rowptr = csr.data, torch.tensor(csr.indices), torch.tensor(csr.indptr)
+        self.register_buffer("value", torch.from_numpy(value).to(dtype), persistent=False)
+        self.register_buffer("col", col, persistent=False)
+        self.register_buffer("rowptr", rowptr, persistent=False)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        value = self.value.to(other.dtype)
+        if self.col is None:
+            return value @ other
+        # Several times faster on a CPU than torch's sparse product.
+        return embedding_bag(
+            self.col,
+            other.contiguous(),
+            self.rowptr,
+            mode="sum",
+            per_sample_weights=value,
+            include_last_offset=True,
+        )
+
+
+def inverse(values: np.ndarray) -> np.ndarray:
+    """``1 / values``, and 0 where a value is 0."""
+    return np.divide(1, values, out=np.zeros(values.shape), where=values != 0)
+
+
+def scale(matrix: Array, rows: np.ndarray, columns: np.ndarray | None = None) -> Array:
+    """``diag(rows) @ matrix @ diag(columns)``, in the matrix's own format."""
+    if isinstance(matrix, np.ndarray):
+        return matrix * rows[:, None] if columns is None else matrix * rows[:, None] * columns
+    value = matrix.data * np.repeat(rows, np.diff(matrix.indptr))
+    value = value if columns is None else value * columns[matrix.indices]
+    return sp.csr_array((value, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def squared_norms(matrix: Array) -> np.ndarray:
+    """The squared length of each row, in float64."""
+    if isinstance(matrix, np.ndarray):
+        return np.einsum("ij,ij->i", matrix, matrix, dtype=np.float64)
+    return matrix.astype(np.float64).power(2).sum(axis=1)
+
+
+def unit_rows(matrix: Array) -> Array:
+    return scale(matrix, inverse(np.sqrt(squared_norms(matrix))))
+
+
+def normalized_adjacency(adjacency: sp.sparray, extra_degree: float = 0.0) -> sp.csr_array:
+    """``D^-½ A D^-½``. With a raised degree, tiny components no longer lead the spectrum."""
+    damping = inverse(np.sqrt(adjacency.sum(axis=1) + extra_degree))
+    return scale(adjacency.tocsr(), damping, damping)
+
+
+def leading_directions(
+    matmul: LinearMap, rmatmul: LinearMap, sketch: Tensor, rank: int, iterations: int
+) -> Tensor:
+    """The first ``rank`` right singular vectors of an operator, by subspace iteration.
+
+    ``sketch`` is a random start with a row for each column of the operator. Columns of zeros
+    fill up the result where it is too small to give ``rank`` directions.
+    """
+    for _ in range(iterations):
+        sketch = torch.linalg.qr(rmatmul(matmul(sketch))).Q
+    image = matmul(sketch)
+    rotation = torch.linalg.eigh((image.T @ image).double()).eigenvectors.flip(1)[:, :rank]
+    padding = (0, rank - rotation.size(1))
+    return sketch @ torch.nn.functional.pad(rotation.to(sketch.dtype), padding)

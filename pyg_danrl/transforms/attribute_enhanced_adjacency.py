@@ -1,0 +1,42 @@
+"""The transform that marks a graph as attribute-enhanced."""
+
+from torch import Tensor
+from torch_geometric.data import Data
+from torch_geometric.transforms import BaseTransform
+
+from pyg_danrl.graph import ENHANCEMENT_KEY, Enhancement, read_graph
+
+
+class AttributeEnhancedAdjacency(BaseTransform):
+    """Gives a graph the matrix ``R = eta * A + psi * cosine(x)`` of Li et al., equation 2.
+
+    The transform checks the graph and stores only its three settings, in ``data.enhancement``.
+    The models and ``EnhancedAdjacency.from_data`` read the edges when they use R, so R holds
+    no edge that a later split removes.
+
+    Args:
+        eta: The weight of the edges.
+        psi: The weight of the attribute similarities.
+        top_k: If set, keep only each node's ``top_k`` nearest attribute neighbours.
+
+    Examples:
+        >>> from torch_geometric.datasets import KarateClub
+        >>> from pyg_danrl import EnhancedAdjacency
+        >>> data = KarateClub(transform=AttributeEnhancedAdjacency(psi=0.5))[0]
+        >>> EnhancedAdjacency.from_data(data)
+        EnhancedAdjacency(34, eta=1.0, psi=0.5, top_k=None)
+    """
+
+    def __init__(self, eta: float = 1.0, psi: float = 1.0, top_k: int | None = None) -> None:
+        self.settings = Enhancement(eta, psi, top_k)
+
+    def forward(self, data: Data) -> Data:
+        if isinstance(data, Data):
+            data.pop(ENHANCEMENT_KEY, None)
+        settings = self.settings.per_node(read_graph(data).num_nodes)
+        data[ENHANCEMENT_KEY] = settings.to(data.x.device if isinstance(data.x, Tensor) else "cpu")
+        return data
+
+    def __repr__(self) -> str:
+        s = self.settings
+        return f"{type(self).__name__}(eta={s.eta}, psi={s.psi}, top_k={s.top_k})"
