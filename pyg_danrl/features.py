@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_danrl.graph import Array
-from pyg_danrl.linalg import Matrix, inverse, scale, squared_norms
+from pyg_danrl.linalg import Matrix, inverse, scale, squared_norms, to_array
 
 # Within this factor of the typical column, a larger column is information and not a unit.
 _NATURAL_SPREAD = 4.0
@@ -111,4 +111,4 @@ class FeatureScaler(torch.nn.Module):
 def _split(x: Array, filled: np.ndarray) -> tuple[np.ndarray, sp.csr_array]:
     dense = x if filled.all() else x[:, filled]
     sparse = sp.csr_array(x[:, ~filled], dtype=np.float64)
-    return dense.toarray() if sp.issparse(dense) else dense, sparse
+    return to_array(dense), sparse

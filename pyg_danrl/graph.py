@@ -215,7 +215,7 @@ def _read_adj_t(adj_t: Any) -> tuple[Tensor, Tensor | None]:
         row, col, weight = adj_t.coo()
         return torch.stack([col, row]), weight
     adj_t = _as_tensor(adj_t, "data.adj_t")
-    # Not coalesced, which would add up repeated edges. CSR holds them too, as PyG builds it.
+    # Not coalesced, which would add up repeated edges.
     entries = adj_t.to_sparse_coo()
     return entries._indices().flip(0), entries._values()
 

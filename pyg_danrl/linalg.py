@@ -51,10 +51,14 @@ def inverse(values: np.ndarray) -> np.ndarray:
     return np.divide(1, values, out=np.zeros(values.shape), where=values != 0)
 
 
-def scale(matrix: Array, rows: np.ndarray, columns: np.ndarray | None = None) -> Array:
-    """``diag(rows) @ matrix @ diag(columns)``, in the matrix's own format."""
-    if isinstance(matrix, np.ndarray):
-        return matrix * rows[:, None] if columns is None else matrix * rows[:, None] * columns
+def to_array(matrix: Array) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def scale(
+    matrix: sp.csr_array, rows: np.ndarray, columns: np.ndarray | None = None
+) -> sp.csr_array:
+    """``diag(rows) @ matrix @ diag(columns)``."""
     value = matrix.data * np.repeat(rows, np.diff(matrix.indptr))
     value = value if columns is None else value * columns[matrix.indices]
     return sp.csr_array((value, matrix.indices, matrix.indptr), shape=matrix.shape)
@@ -68,7 +72,8 @@ def squared_norms(matrix: Array) -> np.ndarray:
 
 
 def unit_rows(matrix: Array) -> Array:
-    return scale(matrix, inverse(np.sqrt(squared_norms(matrix))))
+    factors = inverse(np.sqrt(squared_norms(matrix)))
+    return matrix * factors[:, None] if isinstance(matrix, np.ndarray) else scale(matrix, factors)
 
 
 def normalized_adjacency(adjacency: sp.sparray, extra_degree: float = 0.0) -> sp.csr_array:

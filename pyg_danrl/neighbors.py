@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pyg_danrl.graph import Array, to_edges
-from pyg_danrl.linalg import Matrix, leading_directions
+from pyg_danrl.linalg import Matrix, leading_directions, to_array
 
 MAX_EXACT_WORK = 6e10  # Multiplications: about 21,000 rows of 128 columns.
 _BLOCK_ENTRIES = 2**22
@@ -46,8 +46,7 @@ def nearest_keys(queries: Array, keys: Array, k: int, *, skip_self: bool = False
     operator, shape = Matrix(keys, dtype), (queries.shape[0], keys.shape[0])
 
     def score(rows: slice) -> Tensor:
-        block = queries[rows]
-        block = torch.from_numpy(block.toarray() if sp.issparse(block) else block).to(dtype)
+        block = torch.from_numpy(to_array(queries[rows])).to(dtype)
         return (operator @ block.T).T if sp.issparse(keys) else block @ operator.value.T
 
     itself = sp.eye_array(*shape, format="csr") if skip_self else None

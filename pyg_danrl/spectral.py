@@ -146,10 +146,10 @@ class SpectralCodes(torch.nn.Module):
     ) -> Tensor:
         """Smooth by personalised PageRank, write ``codes`` and return the message weights."""
         count, apart, reach = len(components), int(self.num_apart), self.strengths[2].item()
-        damping = inverse(np.sqrt(links.sum(axis=1) + 1))
-        among = sp.csr_array(links)[:, -count:] + sp.eye_array(count)
-        step = Matrix(reach * scale(among.tocsr(), damping, damping))
-        damping = torch.from_numpy(damping).float()[:, None]
+        factors = inverse(np.sqrt(links.sum(axis=1) + 1))
+        among = sp.csr_array(links)[:, links.shape[1] - count :] + sp.eye_array(count)
+        step = Matrix(reach * scale(among.tocsr(), factors, factors))
+        damping = torch.from_numpy(factors).float()[:, None]
         z = components[:, apart:]
         source = (1 - reach) * z
         if received is not None:

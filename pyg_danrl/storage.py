@@ -2,6 +2,7 @@
 
 import os
 import uuid
+import zipfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,9 @@ def write_model(path: str | os.PathLike, kind: str, graph: Graph, **contents: An
 def read_model(path: str | os.PathLike, kind: str) -> tuple[Graph, dict[str, Any]]:
     with open(path, "rb") as file:
         try:
+            if damaged := zipfile.ZipFile(file).testzip():  # torch skips the checksums.
+                raise zipfile.BadZipFile(damaged)
+            file.seek(0)
             payload = torch.load(file, map_location="cpu", weights_only=True)
         except Exception as error:  # A damaged file can raise nearly anything.
             raise ValueError(

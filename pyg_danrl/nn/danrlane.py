@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, softplus
+from torch.nn.functional import softplus
 from torch_geometric.data import Data
 
 from pyg_danrl._checks import check_integer
 from pyg_danrl.graph import read_edge_index, read_edges, read_features, read_graph, symmetrize
 from pyg_danrl.nn.base import EmbeddingModel, require_finite
-from pyg_danrl.nn.layers import ACTIVATIONS, Layer
-from pyg_danrl.nn.losses import skip_gram, window
+from pyg_danrl.nn.layers import ACTIVATIONS, Layer, centred_sigmoid, zero_embedding
+from pyg_danrl.nn.losses import context_pairs, skip_gram
 from pyg_danrl.nn.options import DANRLANEOptions
 from pyg_danrl.nn.rows import ExactRows, SpectralRows
 from pyg_danrl.nn.training import train
@@ -71,7 +71,6 @@ class DANRLANE(EmbeddingModel):
         published: dict[str, Any] = {
             "hidden_channels": (1000, 500),
             "walk_length": 80,
-            "context_size": 11,
             "walks_per_node": 10,
             "num_negative_samples": 10,
             "noise_power": 0.75,
@@ -149,7 +148,7 @@ class DANRLANE(EmbeddingModel):
             walks.view_as(pos_rw),
             contexts,
             on_negatives,
-            options.context_size,
+            options.window,
             options.num_negative_samples,
             self._logit,
         )
@@ -198,6 +197,8 @@ class DANRLANE(EmbeddingModel):
         self.trials: list[dict[str, Any]] = []
         self.settings: dict[str, Any] = {}
         self._activation = ACTIVATIONS[options.activation]
+        if options.spectral and options.activation == "sigmoid":
+            self._activation = centred_sigmoid
         self._sampler = WalkSampler(
             graph.adjacency,
             options.walk_length,
@@ -208,7 +209,7 @@ class DANRLANE(EmbeddingModel):
         edges, weights = graph.edges()
         self.register_buffer("edges", edges, persistent=False)
         self.register_buffer("edge_weights", weights / weights.mean(), persistent=False)
-        pairs = int(window(options.walk_length, options.context_size).sum())
+        pairs = int(context_pairs(options.walk_length, options.window).sum())
         n, mean = self.num_nodes, options.reduction == "mean"
         self._divisors = (n * options.walks_per_node * pairs, n * n) if mean else (1, 1)
 
@@ -220,14 +221,13 @@ class DANRLANE(EmbeddingModel):
             else ExactRows(graph, self._activation)
         )
         widths = [*options.hidden_channels, self.embedding_dim]
-        self.encoder: Any = _stack([self.rows.in_channels, *widths])
-        self.decoder: Any = _stack([*reversed(widths), self.rows.out_channels])
+        self.encoder = _stack([self.rows.in_channels, *widths])
+        self.decoder = _stack([*reversed(widths), self.rows.out_channels])
         if isinstance(self.rows, SpectralRows):
-            self.rows.anchor(self.encoder, self.decoder)
+            self.rows.anchor(list(self.encoder), list(self.decoder))
         self.context = self.offset = None
         if not options.tie_context:
-            table = torch.empty(n, self.embedding_dim)
-            self.context = torch.nn.Embedding(*table.shape, sparse=options.sparse, _weight=table)
+            self.context = zero_embedding(n, self.embedding_dim, options.sparse)
         if options.temperature:
             self.offset = torch.nn.Parameter(torch.empty(()))
 
@@ -237,9 +237,11 @@ class DANRLANE(EmbeddingModel):
     def _finish(self, first: Tensor) -> Tensor:
         """Equation 3, after the first layer's affine map."""
         y = self._activation(first)
-        for layer in self.encoder[1:]:
+        for layer in list(self.encoder)[1:]:
             y = self._activation(layer(y))
-        return normalize(y) if self.options.temperature else y
+        if not self.options.temperature:
+            return y
+        return y * (y * y).sum(dim=1, keepdim=True).add(1e-24).rsqrt()  # Faster than normalize().
 
     def _embed_together(self, parts: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """Run the encoder once. Returns embeddings, and where each part's nodes are in them."""
@@ -278,5 +280,5 @@ class DANRLANE(EmbeddingModel):
         return {"trials": self.trials, "settings": self.settings}
 
 
-def _stack(widths: list[int]) -> torch.nn.ModuleList:
+def _stack(widths: list[int]) -> Any:
     return torch.nn.ModuleList(Layer(*shape) for shape in pairwise(widths))

@@ -17,6 +17,11 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+def centred_sigmoid(x: Tensor) -> Tensor:
+    """Shifted and scaled to pass small values unchanged, as an identity start needs."""
+    return 4 * torch.sigmoid(x) - 2
+
+
 class Layer(torch.nn.Module):
     """An affine map with the weight ``start + pace * change``, of which ``change`` is learnt.
 
@@ -59,6 +64,11 @@ class Layer(torch.nn.Module):
         return torch.addmm(self.bias, x, self.weight)
 
 
+def zero_embedding(num_nodes: int, dim: int, sparse: bool) -> torch.nn.Embedding:
+    table = torch.zeros(num_nodes, dim)
+    return torch.nn.Embedding.from_pretrained(table, freeze=False, sparse=sparse)
+
+
 class Table(torch.nn.Module):
     """A vector ``start + pace * change`` for each node, with a pace to suit the start's scale."""
 
@@ -67,9 +77,7 @@ class Table(torch.nn.Module):
 
     def __init__(self, num_nodes: int, dim: int, sparse: bool) -> None:
         super().__init__()
-        self.change = torch.nn.Embedding(
-            num_nodes, dim, sparse=sparse, _weight=torch.zeros(num_nodes, dim)
-        )
+        self.change = zero_embedding(num_nodes, dim, sparse)
         self.register_buffer("start", torch.zeros(num_nodes, dim))
         self.register_buffer("pace", torch.zeros(num_nodes, 1))
 

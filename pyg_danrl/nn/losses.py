@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 
-def window(walk_length: int, context_size: int, device: torch.device | None = None) -> Tensor:
-    """Which positions of a walk are each other's context: those 1 to ``context_size - 1`` apart."""
+def context_pairs(walk_length: int, window: int, device: torch.device | None = None) -> Tensor:
+    """Which positions of a walk are each other's context: those 1 to ``window`` apart."""
     position = torch.arange(walk_length, device=device)
     distance = (position[:, None] - position).abs()
-    return (distance > 0) & (distance < context_size)
+    return (distance > 0) & (distance <= window)
 
 
 def skip_gram(
@@ -19,12 +19,12 @@ def skip_gram(
     walks: Tensor,  # [num_walks, walk_length], rows of z
     contexts: Tensor | None,  # [num_walks, walk_length, dim]; None ties them to z
     negatives: Tensor,  # [num_negatives, dim]
-    context_size: int,
+    window: int,
     num_negative_samples: int,
     logit: Callable[[Tensor], Tensor],
 ) -> Tensor:
     """Equation 12, summed over the walks. All centres share the same negatives."""
-    pairs = window(walks.size(1), context_size, z.device).to(z.dtype)
+    pairs = context_pairs(walks.size(1), window, z.device).to(z.dtype)
     centres = z.index_select(0, walks.flatten()).view(*walks.shape, z.size(1))
     scores = centres @ (centres if contexts is None else contexts).mT
     positive = (softplus(-logit(scores)).sum(dim=0) * pairs).sum()

@@ -48,8 +48,8 @@ class MMDW(EmbeddingModel):
     Examples:
         >>> from torch_geometric.datasets import KarateClub
         >>> model = MMDW(KarateClub()[0], embedding_dim=8).fit()
-        >>> model.predict([0, 4]).tolist()
-        [1, 3]
+        >>> model.predict([4, 33]).tolist()
+        [3, 0]
     """
 
     _options_type = MMDWOptions
@@ -92,10 +92,13 @@ class MMDW(EmbeddingModel):
             codes.fit(self.graph)
             x = normalize(codes.smoothed + codes.components)
             self._set_factors(x.to(self.x.start) * (self.embedding_dim / self.num_nodes) ** 0.5)
+        self.shares.zero_()
+        if self.options.spread and self.options.eta:  # A loader() loop has no rounds to do it in.
+            self._fit_svm(self._labelled())
+            self._spread(0.5)
+            self._spread(1)
         self.weight.zero_()
         self.history = []
-        if self.options.spread and self.options.eta:
-            self._spread(self.targets, 1)
 
     @torch.no_grad()
     def fit(self, rounds: int = 3, *, progress: bool = True) -> Self:
@@ -104,20 +107,16 @@ class MMDW(EmbeddingModel):
         Each round adds its loss terms and the labelled nodes' mean ``"margin"`` to ``history``.
         """
         check_integer("rounds", rounds, 1)
-        options, nodes = self.options, self.targets.any(dim=1).nonzero().flatten()
+        options, nodes = self.options, self._labelled()
         self.shares.zero_()
         if self.x.change.weight.any():  # Take up what a loader() loop has learnt.
             self._set_factors(self.x())
         bias = self.weight.new_zeros(len(nodes), self.embedding_dim)
         for done in progress_bar(rounds, type(self).__name__, progress):
             if len(nodes):
-                weight, duals = solve_svm(self._embed(nodes), self.targets[nodes], options.C)
-                self.weight.copy_(weight)
-                bias += options.eta * duals @ weight
+                bias += options.eta * self._fit_svm(nodes)
             if options.spread and options.eta:
-                votes = _GUESS_WEIGHT * (_GUESS_SHARPNESS * self.scores()).softmax(dim=1)
-                votes[nodes] = self.targets[nodes]
-                self._spread(votes, (done + 1) / rounds)
+                self._spread((done + 1) / rounds)
             elif not options.spread:
                 self._descend(nodes, bias)
             self._record(nodes)
@@ -127,7 +126,7 @@ class MMDW(EmbeddingModel):
         """The SVM's score ``model(batch) @ W.T`` for each of ``classes``."""
         if len(self.classes) == 0:
             raise ValueError("This model has no labels: build it with data.y and a 'train_mask'")
-        if not self.weight.any() and self.x.start.any():
+        if not (self.history or self.weight.any()):
             raise RuntimeError("The SVM is not trained yet: call fit() first")
         return self(batch) @ self.weight.T
 
@@ -205,8 +204,19 @@ class MMDW(EmbeddingModel):
         x[nodes] += ridge(bias / 2, y, lam).renorm(2, 0, longest)
         self._set_factors(x)
 
-    def _spread(self, votes: Tensor, fraction: float) -> None:
+    def _labelled(self) -> Tensor:
+        return self.targets.any(dim=1).nonzero().flatten()
+
+    def _fit_svm(self, nodes: Tensor) -> Tensor:
+        """Solve for W, and return each labelled node's bias ``Σ_j α_j (w_label - w_j)``."""
+        weight, duals = solve_svm(self(nodes), self.targets[nodes], self.options.C)
+        self.weight.copy_(weight)
+        return duals @ weight
+
+    def _spread(self, fraction: float) -> None:
         """Give each node the bias of the classes that short walks from it meet."""
+        guesses = _GUESS_WEIGHT * (_GUESS_SHARPNESS * (self() @ self.weight.T)).softmax(dim=1)
+        votes = self.targets.where(self.targets.any(dim=1, keepdim=True), guesses)
         # Walks end at hubs most often, which would otherwise outvote everyone.
         say = self._sampler.walker.degree.to(votes).rsqrt()[:, None]
         shares = normalize(self.walk_matrix.matmul(say * votes, _SPREAD_STEPS), p=1)

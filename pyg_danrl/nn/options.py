@@ -17,6 +17,7 @@ class DANRLANEOptions:
         activation: ``"tanh"``, ``"sigmoid"``, ``"softsign"``, ``"relu"`` or ``"leaky_relu"``.
         walk_length: The number of nodes in a walk.
         context_size: As in ``Node2Vec``: the paper's window is ``b = context_size - 1``.
+            It is at most ``walk_length``, and by default that, up to the paper's 11.
         walks_per_node: The number of walks from each node in an epoch.
         num_negative_samples: The number of negatives for each positive pair.
         alpha: The weight of the autoencoder loss.
@@ -43,7 +44,7 @@ class DANRLANEOptions:
     hidden_channels: Sequence[int] = ()
     activation: str = "tanh"
     walk_length: int = 4
-    context_size: int = 4
+    context_size: int | None = None
     walks_per_node: int = 1
     num_negative_samples: int = 1
     alpha: float = 120.0
@@ -70,7 +71,13 @@ class DANRLANEOptions:
         for name in ("embedding_dim", "walks_per_node", "num_negative_samples"):
             check_integer(name, getattr(self, name), 1)
         check_integer("walk_length", self.walk_length, 2)
-        check_integer("context_size", self.context_size, 2, self.walk_length)
+        if self.context_size is not None:
+            check_integer("context_size", self.context_size, 2)
+        if self.window >= self.walk_length:
+            raise ValueError(
+                f"'context_size' must be at most 'walk_length', which is {self.walk_length} "
+                f"(got {self.context_size}): make the walks longer"
+            )
         check_integer("num_neighbors", self.num_neighbors, 0)
         for name in ("alpha", "beta", "gamma", "noise_power"):
             check_number(name, getattr(self, name))
@@ -84,6 +91,11 @@ class DANRLANEOptions:
         check_choice("reduction", self.reduction, ("mean", "sum"))
         for name in ("sparse", "spectral", "tie_context"):
             check_choice(name, getattr(self, name), (False, True))
+
+    @property
+    def window(self) -> int:
+        """The paper's b: how many steps apart a node and its context may be."""
+        return (self.context_size or min(self.walk_length, 11)) - 1
 
 
 @dataclass(frozen=True, kw_only=True)

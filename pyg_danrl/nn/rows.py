@@ -84,8 +84,8 @@ class SpectralRows(SpectralCodes):
         """Start the layers as identities on the smoothed components and one degree coordinate."""
         first, *others = *encoder, *decoder
         for layer in others:
-            pace = _PACE if layer in encoder else _DECODER_PACE
-            layer.anchor(torch.eye(*layer.change.shape), torch.full(layer.change.shape, pace))
+            pace = torch.full(layer.change.shape, _PACE if layer in encoder else _DECODER_PACE)
+            layer.anchor(torch.eye(*pace.shape), pace)
 
         narrowest = min(layer.change.size(1) for layer in encoder)
         kept = torch.arange(min(narrowest - 1, self.rank))

@@ -1,0 +1,101 @@
+"""Dense references and small tools that several test files use."""
+
+import importlib
+import os
+
+import pytest
+import torch
+from hypothesis import strategies as st
+from torch.nn.functional import normalize
+from torch_geometric.data import Data
+
+from pyg_danrl.evaluation import class_scores
+
+
+def extension(name):
+    """Import torch-cluster or torch-sparse. Where CI has installed them, a skip is a failure."""
+    if os.environ.get("PYG_DANRL_REQUIRE_EXTENSIONS"):
+        return importlib.import_module(name)
+    return pytest.importorskip(name)
+
+
+def dense_adjacency(data):
+    a = torch.zeros(data.num_nodes, data.num_nodes, dtype=torch.float64)
+    weights = torch.ones(data.num_edges) if data.edge_weight is None else data.edge_weight
+    for (i, j), weight in zip(data.edge_index.T.tolist(), weights.tolist(), strict=True):
+        if i != j:
+            a[i, j] = a[j, i] = max(a[i, j], weight)
+    return a
+
+
+def dense_r(data, eta=1.0, psi=1.0):
+    x = normalize(data.x.to_dense().double())
+    return eta * dense_adjacency(data) + psi * x @ x.T
+
+
+def dense_m(data, t):
+    p = normalize(dense_adjacency(data), p=1)
+    return sum(p.matrix_power(power) for power in range(1, t + 1)) / t
+
+
+@st.composite
+def messy_graphs(draw):
+    """Small graphs with loops, repeats, one-way edges, weights, and zero or signed features."""
+    n, width = draw(st.integers(3, 9)), draw(st.integers(1, 4))
+    node = st.integers(0, n - 1)
+    edges = draw(st.lists(st.tuples(node, node, st.sampled_from([0, 0.5, 1, 3])), max_size=20))
+    edges = torch.tensor(edges).reshape(-1, 3)
+    values = st.lists(st.sampled_from([0, 0, 0, 1, 2, -3]), min_size=n * width, max_size=n * width)
+    return Data(
+        x=torch.tensor(draw(values), dtype=torch.float64).view(n, width),
+        edge_index=edges[:, :2].T.long(),
+        edge_weight=edges[:, 2].float() if draw(st.booleans()) else None,
+        y=torch.arange(n) % 2,
+        train_mask=torch.arange(n) < 2,
+    )
+
+
+def fitted(build, data, steps=3, **options):
+    torch.manual_seed(0)
+    return build(data, **options).fit(steps)
+
+
+def micro_f1(z, y):
+    torch.manual_seed(7)
+    return class_scores(z, y, repeats=1).micro_f1
+
+
+def accuracy(model, data):
+    return (model.predict() == data.y)[~data.train_mask].float().mean().item()
+
+
+def run_loop(model, optimizer, epochs=10, **loader_options):
+    """Node2Vec's training loop. Returns each epoch's mean loss."""
+    device, losses = next(model.parameters()).device, []
+    loader = model.loader(batch_size=128, shuffle=True, **loader_options)
+    for _ in range(epochs):
+        total = 0
+        for pos_rw, neg_rw in loader:
+            optimizer.zero_grad()
+            loss = model.loss(pos_rw.to(device), neg_rw.to(device))
+            loss.backward()
+            optimizer.step()
+            total += loss.item()
+        losses.append(total / len(loader))
+    return losses
+
+
+def assert_same_gradients(ours, reference, parameters):
+    parameters = list(parameters)
+    torch.testing.assert_close(ours, reference, rtol=1e-9, atol=1e-9)
+    options = {"retain_graph": True, "materialize_grads": True}
+    gradients = [torch.autograd.grad(v, parameters, **options) for v in (ours, reference)]
+    assert any(gradient.any() for gradient in gradients[1])
+    torch.testing.assert_close(*gradients, rtol=1e-8, atol=1e-9)
+
+
+def assert_unbiased(samples, expected):
+    samples = torch.stack(samples).detach()
+    error = samples.std() / len(samples) ** 0.5
+    assert 0 < error < 0.03 * abs(expected), "too noisy to tell, or not sampled at all"
+    assert abs(samples.mean() - expected) < 4 * error

@@ -1,0 +1,88 @@
+import pytest
+import torch
+import torch_geometric.transforms as T
+from helpers import dense_r
+from torch_geometric.data import Batch, InMemoryDataset
+
+from pyg_danrl import DANRLANE, MMDW, AttributeEnhancedAdjacency, EnhancedAdjacency
+
+TRANSFORM = AttributeEnhancedAdjacency(eta=2.0, psi=0.3)
+
+
+def assert_r_follows(data):
+    r = EnhancedAdjacency.from_data(data).to_dense()
+    torch.testing.assert_close(r, dense_r(data, 2.0, 0.3).float())
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_the_training_graph_holds_no_test_edge(data, first):
+    split = T.RandomLinkSplit(is_undirected=True, split_labels=True)
+    train, _, test = T.Compose([TRANSFORM, split] if first else [split, TRANSFORM])(data)
+    edges_only = EnhancedAdjacency.from_data(train).to_dense() - dense_r(data, 0, 0.3)
+    assert edges_only[tuple(test.pos_edge_label_index)].abs().max() < 1e-5
+    assert_r_follows(train)
+
+
+@pytest.mark.parametrize("split_labels", [False, True])
+@pytest.mark.parametrize("entry", [TRANSFORM, EnhancedAdjacency.from_data, DANRLANE, MMDW])
+def test_a_split_of_single_directions_is_refused(data, entry, split_labels):
+    train = T.RandomLinkSplit(split_labels=split_labels)(TRANSFORM(data))[0]
+    with pytest.raises(ValueError, match=r"ToUndirected.*is_undirected=True"):
+        entry(train)
+
+
+def test_a_split_of_one_way_edges_cannot_leak(data):
+    data.edge_index = data.edge_index[:, data.edge_index[0] < data.edge_index[1]]
+    assert_r_follows(T.RandomLinkSplit()(TRANSFORM(data))[0])
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        T.NormalizeFeatures(),
+        T.AddSelfLoops(),
+        T.ToUndirected(),
+        T.GCNNorm(),
+        T.RemoveIsolatedNodes(),
+        T.LargestConnectedComponents(),
+        T.RandomNodeSplit(num_val=10, num_test=10),
+        T.VirtualNode(),
+        T.ToDevice("cpu"),
+        lambda data: data.subgraph(torch.arange(50, 200)),
+        lambda data: Batch.from_data_list([data, data]),
+    ],
+    ids=lambda other: type(other).__name__,
+)
+def test_r_follows_other_transforms_in_either_order(data, other):
+    assert_r_follows(other(TRANSFORM(data.clone())))
+    assert_r_follows(TRANSFORM(other(data)))
+
+
+def test_as_a_pre_transform(data, tmp_path):
+    class Stored(InMemoryDataset):
+        processed_file_names = ("data.pt",)
+
+        def process(self):
+            self.save([self.pre_transform(data)], self.processed_paths[0])
+
+    dataset = Stored(str(tmp_path), pre_transform=TRANSFORM, log=False)
+    dataset.load(dataset.processed_paths[0])
+    assert_r_follows(dataset[0])
+    with pytest.warns(UserWarning, match="pre_transform"):
+        Stored(str(tmp_path), pre_transform=AttributeEnhancedAdjacency())
+
+
+def test_the_last_transform_decides_and_mixed_settings_are_refused(data):
+    mixed = Batch.from_data_list([TRANSFORM(data), AttributeEnhancedAdjacency()(data)])
+    with pytest.raises(ValueError, match="one setting"):
+        EnhancedAdjacency.from_data(mixed)
+    assert_r_follows(TRANSFORM(mixed))
+    assert "enhancement" not in data
+
+
+@pytest.mark.parametrize(
+    "settings", [{"eta": -1}, {"psi": float("nan")}, {"top_k": 0}, {"eta": 0, "psi": 0}]
+)
+def test_bad_settings_are_refused(settings):
+    with pytest.raises(ValueError, match=next(iter(settings))):
+        AttributeEnhancedAdjacency(**settings)
