@@ -30,15 +30,28 @@ _CHOICES = {
     "rank": [1, 2],  # Times the embedding's size.
     "steps": [40, 100],
 }
-_OPENINGS: dict[str, list[dict[str, Any]]] = {"link_prediction": [], "node_classification": []}
+# Tried after the defaults: a dozen trials are too few to find these corners by chance.
+_FINE_DETAIL = {"psi": 0.2, "rank": 2, "alpha": 500.0, "gamma": 2e-5, "steps": 100}
+_OPENINGS: dict[str, list[dict[str, Any]]] = {
+    "link_prediction": [
+        _FINE_DETAIL | {"smoothing": 0.75, "num_neighbors": 30, "temperature": 0.035},
+        {"psi": 0.2, "num_neighbors": 0, "alpha": 2.0, "gamma": 1e-4, "steps": 100},
+        {"psi": 2.0, "alpha": 20.0, "beta": 0.8, "gamma": 2.5e-3, "temperature": 0.07},
+    ],
+    "node_classification": [
+        _FINE_DETAIL | {"num_neighbors": 0, "temperature": 0.25},
+        {"smoothing": 0.75, "rank": 2, "alpha": 500.0, "temperature": 0.25},
+        {"psi": 0.5, "smoothing": 0.97, "temperature": 0.25},
+    ],
+}
 
 
 def tune(
     data: Data,
     task: str,
     *,
-    budget: int = 16,
-    patience: int = 10,
+    budget: int = 12,
+    patience: int = 6,
     train_mask: Any = None,
     device: torch.device | str = "cpu",
     progress: bool = True,
@@ -121,7 +134,7 @@ def _quiet_study(optuna: Any, seed: int) -> Any:
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=5)
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=4)
         return optuna.create_study(direction="maximize", sampler=sampler)
     finally:
         optuna.logging.set_verbosity(verbosity)

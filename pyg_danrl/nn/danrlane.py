@@ -133,8 +133,7 @@ class DANRLANE(EmbeddingModel):
         ``"regularizer"`` (5).
         """
         options, n, batch = self.options, self.num_nodes, neg_rw[:, 0]
-        # Shared negatives are cheap, but a free context table needs most of its rows drawn.
-        negatives = neg_rw[:, 1:].flatten()[: 128 if self.context is None else 2048]
+        negatives = neg_rw[:, 1:].flatten()[: self._count_negatives(pos_rw.numel())]
         edges, edge_weights = self._sample_edges()
         z, (walks, *others) = self._embed_together([pos_rw.flatten(), negatives, batch, *edges])
         on_negatives, on_batch, source, target = (z.index_select(0, part) for part in others)
@@ -246,10 +245,17 @@ class DANRLANE(EmbeddingModel):
     def _embed_together(self, parts: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """Run the encoder once. Returns embeddings, and where each part's nodes are in them."""
         index = torch.cat(parts)
-        if len(index) >= self.num_nodes:  # Finding the distinct nodes would stall a GPU.
+        if index.is_cpu:
+            index, positions = index.unique(return_inverse=True)
+        elif len(index) < self.num_nodes:  # Finding the distinct nodes would stall a GPU.
+            positions = torch.arange(len(index), device=index.device)
+        else:
             return self._embed(None), parts
-        positions = torch.arange(len(index), device=index.device)
         return self._embed(index), list(positions.split([len(part) for part in parts]))
+
+    def _count_negatives(self, num_centres: int) -> int:
+        """How many negatives the centres share. A free table needs most of its rows drawn."""
+        return 2048 if self.context is not None else 128 if num_centres < 4096 else 32
 
     def _sample_edges(self) -> tuple[Tensor, Tensor]:
         edges, weights = self.edges, self.edge_weights

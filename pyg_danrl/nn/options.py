@@ -120,7 +120,7 @@ class MMDWOptions:
     C: float = 0.2
     eta: float = 3.0
     spread: bool = True
-    walks_per_node: int = 4
+    walks_per_node: int = 1
     sparse: bool = False
 
     def __post_init__(self) -> None:
