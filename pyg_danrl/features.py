@@ -21,13 +21,9 @@ class ScaledFeatures:
     dense: np.ndarray
     sparse: sp.csr_array
 
-    def present(self) -> np.ndarray:
-        """Which nodes have any features."""
-        return self.dense.any(axis=1) | (np.diff(self.sparse.indptr) > 0)
-
     def mean(self) -> np.ndarray:
         total = np.concatenate([self.dense.sum(axis=0, dtype=np.float64), self.sparse.sum(axis=0)])
-        return total / max(self.present().sum(), 1)
+        return total / len(self.dense)
 
     def cosines(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         dense = np.einsum("ij,ij->i", self.dense[a], self.dense[b])
@@ -35,16 +31,15 @@ class ScaledFeatures:
 
 
 class CentredFeatures:
-    """The features less their mean, as an operator. A node without features stays zero."""
+    """The features less their mean, as an operator."""
 
     def __init__(self, features: ScaledFeatures, mean: Tensor) -> None:
         self.blocks = Matrix(features.dense), Matrix(features.sparse)
         self.transposed = Matrix(features.dense.T), Matrix(features.sparse.T)
-        self.present = torch.from_numpy(features.present()).float()
         self.mean = mean.cpu().float()
 
     def matmul(self, w: Tensor) -> Tensor:
-        product = torch.outer(self.present, -self.mean @ w)
+        product = (-self.mean @ w).repeat(self.blocks[0].shape[0], 1)
         widths = [block.shape[1] for block in self.blocks]
         for block, part in zip(self.blocks, w.split(widths), strict=True):
             if len(part):
@@ -53,7 +48,7 @@ class CentredFeatures:
 
     def rmatmul(self, z: Tensor) -> Tensor:
         product = torch.cat([block @ z for block in self.transposed])
-        return product.addr_(self.mean, self.present @ z, alpha=-1)
+        return product.addr_(self.mean, z.sum(dim=0), alpha=-1)
 
 
 class FeatureScaler(torch.nn.Module):

@@ -15,7 +15,7 @@ from pyg_danrl.neighbors import nearest_keys, nearest_neighbors
 _POWER_ITERATIONS = 3
 _SMOOTHING_STEPS = 6
 _NEIGHBOR_WEIGHT = 0.03  # Of an attribute neighbour, where an edge has 1.
-_STRUCTURE_WEIGHT = 0.3  # Of a structural component, beside an even share of the features.
+_STRUCTURE_WEIGHT = 0.25  # Of a structural component, beside an even share of the features.
 _WEAK_SMOOTHING = 0.75  # Of the usual, over edges that look random.
 _UNRELATED_WEIGHT = 0.25  # Of features that have nothing to do with the edges.
 NUM_DEGREE_COLUMNS = 3

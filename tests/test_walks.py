@@ -34,7 +34,9 @@ def test_negatives_follow_the_three_quarter_power_of_the_degree(data):
     sampler = walks.WalkSampler(adjacency(data), 2, 1, 2000, 0.75)
     counts = sampler(range(300))[1][:, 1:].flatten().bincount()
     noise = dense_adjacency(data).sum(dim=1) ** 0.75
-    torch.testing.assert_close(counts.double() / counts.sum(), noise / noise.sum(), rtol=0.15, atol=0)
+    torch.testing.assert_close(
+        counts.double() / counts.sum(), noise / noise.sum(), rtol=0.15, atol=0
+    )
 
 
 def test_torch_cluster_is_used_and_gives_the_same_walks(data, monkeypatch):

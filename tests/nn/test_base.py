@@ -72,7 +72,9 @@ def test_any_small_graph_trains(build, graph):
 )
 def test_odd_graphs_train(model_type, num_nodes, edge_index):
     nodes = torch.arange(num_nodes)
-    data = Data(x=torch.rand(num_nodes, 4), edge_index=edge_index, y=nodes % 2, train_mask=nodes < 2)
+    data = Data(
+        x=torch.rand(num_nodes, 4), edge_index=edge_index, y=nodes % 2, train_mask=nodes < 2
+    )
     model = model_type(data).fit(3)
     assert model().shape == (num_nodes, 128)
     assert model.loss(*model.loader().collate_fn([num_nodes - 1])).isfinite()
@@ -134,7 +136,10 @@ def test_divergence_raises_and_nan_is_never_returned(build, data):
 
 
 def test_sparse_gradients_train_like_dense_ones(data):
-    for make in (lambda **o: DANRLANE(data, 8, tie_context=False, **o), lambda **o: MMDW(data, 8, **o)):
+    for make in (
+        lambda **o: DANRLANE(data, 8, tie_context=False, **o),
+        lambda **o: MMDW(data, 8, **o),
+    ):
         results = []
         for sparse in (False, True):
             torch.manual_seed(0)

@@ -134,7 +134,11 @@ def test_any_activation_and_depth_gives_useful_embeddings(data, activation, hidd
 
 
 def test_node2vecs_walk_settings_are_accepted_one_by_one(data):
-    for options in ({"walk_length": 20}, {"walk_length": 2}, {"walk_length": 20, "context_size": 10}):
+    for options in (
+        {"walk_length": 20},
+        {"walk_length": 2},
+        {"walk_length": 20, "context_size": 10},
+    ):
         model = DANRLANE(data, 8, **options)
         assert next(iter(model.loader()))[0].size(1) == options["walk_length"]
         assert len(run_loop(model, model.optimizer(), epochs=1)) == 1

@@ -69,7 +69,9 @@ def test_the_loss_and_its_gradients_are_the_dense_objective():
         for parameter in model.parameters():
             torch.nn.init.normal_(parameter)
         terms = model.loss_terms(pos_rw, neg_rw)
-        gradients[eta] = torch.autograd.grad(terms["hinge"], model.x.parameters(), retain_graph=True)
+        gradients[eta] = torch.autograd.grad(
+            terms["hinge"], model.x.parameters(), retain_graph=True
+        )
     expected = dense_terms(model, data)
     for name, term in terms.items():
         assert_same_gradients(term, expected[name], model.parameters())
