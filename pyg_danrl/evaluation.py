@@ -1,6 +1,6 @@
 """The two protocols of the DANRL-ANE paper: link prediction and node classification."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,6 +11,7 @@ from torch_geometric.data import Data
 
 from pyg_danrl._checks import check_integer, check_number
 from pyg_danrl.graph import ENHANCEMENT_KEY, read_graph
+from pyg_danrl.labels import read_mask
 
 __all__ = ["ClassScores", "EdgeSplit", "LinkScores", "class_scores", "link_scores", "split_edges"]
 
@@ -100,11 +101,14 @@ def link_scores(z: Tensor, positive: Tensor, negative: Tensor) -> LinkScores:
     )
 
 
-def class_scores(z: Tensor, y: Tensor, ratio: float = 0.3, *, repeats: int = 10) -> ClassScores:
+def class_scores(
+    z: Tensor, y: Tensor, ratio: float = 0.3, *, repeats: int = 10, train_mask: Any = None
+) -> ClassScores:
     """The mean F1 of a linear SVM trained on a random share of the labels, on the rest.
 
     Rows are normalised and C is cross-validated on the training labels, so the scale of the
-    embeddings does not count. Nodes with a negative label are left out.
+    embeddings does not count. Nodes with a negative label are left out. If labels went into
+    the model (``MMDW``, ``tune``), pass their ``train_mask``, which is then the one split.
     """
     from sklearn.metrics import f1_score
     from sklearn.model_selection import GridSearchCV, KFold
@@ -114,11 +118,16 @@ def class_scores(z: Tensor, y: Tensor, ratio: float = 0.3, *, repeats: int = 10)
     check_integer("repeats", repeats, 1)
     if y.shape not in ((len(z),), (len(z), 1)):
         raise ValueError(f"'y' must have one class for each of {len(z)} rows (got {list(y.shape)})")
-    y = y.flatten().cpu()
-    rows, labels = normalize(z.detach()).cpu()[y >= 0].double().numpy(), y[y >= 0].numpy()
+    rows, labels = normalize(z.detach()).cpu().double().numpy(), y.flatten().cpu().numpy()
+    known = np.flatnonzero(labels >= 0)
     scores = []
-    for _ in range(repeats):
-        train, test = np.split(torch.randperm(len(labels)).numpy(), [int(ratio * len(labels))])
+    for _ in range(repeats if train_mask is None else 1):
+        order = known[torch.randperm(len(known)).numpy()]
+        if train_mask is None:
+            train, test = np.split(order, [int(ratio * len(order))])
+        else:
+            chosen = np.isin(order, read_mask(train_mask, len(z)))
+            train, test = order[chosen], order[~chosen]
         svm = LinearSVC(dual=False, tol=1e-3, random_state=0)
         search = GridSearchCV(svm, {"C": [0.1, 1, 10]}, cv=KFold(3))
         predicted = search.fit(rows[train], labels[train]).predict(rows[test])

@@ -27,7 +27,7 @@ def read_labels(data: Data, num_nodes: int, train_mask: Any = None) -> Labels:
             f"'data.{'train_mask' if train_mask is None else 'y'}' is missing: set data.y and "
             "data.train_mask (or pass train_mask=) to say which labels may be used"
         )
-    nodes = _read_mask(torch.as_tensor(train_mask), num_nodes)
+    nodes = read_mask(train_mask, num_nodes)
 
     y = torch.as_tensor(data.y).cpu()
     if y.shape not in ((num_nodes,), (num_nodes, 1)):
@@ -50,7 +50,9 @@ def read_labels(data: Data, num_nodes: int, train_mask: Any = None) -> Labels:
     return Labels(nodes, targets, classes)
 
 
-def _read_mask(mask: Tensor, num_nodes: int) -> Tensor:
+def read_mask(train_mask: Any, num_nodes: int) -> Tensor:
+    """The sorted indices of the training nodes."""
+    mask = torch.as_tensor(train_mask)
     if mask.dim() > 1 and mask.size(1) > 1:
         raise ValueError(
             f"'train_mask' has shape {list(mask.shape)}, one column per split: "

@@ -49,3 +49,9 @@ def test_class_scores_ignore_scale_and_unlabelled_nodes():
     z = 1e-6 * one_hot(y).float()
     assert class_scores(z, y.where(torch.arange(200) > 20, -1), repeats=2) == (1, 1)
     assert class_scores(torch.randn(200, 4), y, repeats=2).micro_f1 < 0.4
+
+
+def test_a_train_mask_is_the_split():
+    y, train_mask = torch.arange(200) % 2, torch.arange(200) < 60
+    z = one_hot(y.where(train_mask, 1 - y)).float()
+    assert class_scores(z, y, train_mask=train_mask) == (0, 0)
