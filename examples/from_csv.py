@@ -9,6 +9,7 @@ import csv
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 from torch_geometric.data import Data
@@ -33,7 +34,7 @@ def read_table(path: Path, required: list[str]) -> pd.DataFrame:
         )
     except (OSError, ValueError, csv.Error) as error:
         sys.exit(f"{path}: {error}. Save it as UTF-8 CSV, with the header in the first line.")
-    table = table.fillna("").map(str.strip)
+    table = table.fillna("").apply(lambda column: column.str.normalize("NFC").str.strip())
     table = table.loc[(table != "").any(axis=1), (table != "").any()]
     table = table.iloc[1:].set_axis(table.iloc[0].str.lower(), axis=1)
     if not set(required) <= set(table.columns) or table.columns.has_duplicates:
@@ -50,8 +51,8 @@ def refuse(path: Path, column: pd.Series, bad: pd.Series, problem: str) -> None:
 
 
 def numbers(path: Path, column: pd.Series) -> pd.Series:
-    values = pd.to_numeric(column, errors="coerce")
-    bad = values.isna() & ~column.str.lower().isin(MISSING)
+    values = pd.to_numeric(column.str.normalize("NFKC"), errors="coerce")
+    bad = ~np.isfinite(values) & ~column.str.lower().isin(MISSING)
     refuse(path, column, bad, "is not a plain number: write it as 1234.5")
     return values
 
@@ -59,7 +60,8 @@ def numbers(path: Path, column: pd.Series) -> pd.Series:
 def features(path: Path, column: pd.Series, categorical: bool) -> pd.DataFrame | pd.Series:
     """Numbers, with the median for missing ones; or one column for each category."""
     if categorical or not column.str.match(r"\W*\d").any():
-        return pd.get_dummies(column.str.lower().mask(column.str.lower().isin(MISSING)))
+        names = column.str.normalize("NFKC").str.lower().str.rstrip(".")
+        return pd.get_dummies(names.mask(names.isin(MISSING)))
     values = numbers(path, column.rename(f"{column.name} (not named in --categorical)"))
     return values.fillna(values.median())
 
@@ -74,6 +76,9 @@ args = parser.parse_args()
 
 nodes, edges = read_table(args.nodes, ["id"]), read_table(args.edges, ["source", "target"])
 refuse(args.nodes, nodes["id"], nodes["id"].duplicated(), "is repeated: give each node one row")
+linked = nodes["id"].isin(edges["source"]) | nodes["id"].isin(edges["target"])
+totals = nodes["id"].str.fullmatch(r"(grand )?(total|sum)s?:?", case=False) & ~linked
+refuse(args.nodes, nodes["id"], totals, "looks like a row of totals: delete it, or rename the node")
 nodes = nodes.sort_values("id")  # So that the order of the rows does not matter.
 ids = pd.Index(nodes.pop("id"), name="id")
 for end in ("source", "target"):
