@@ -111,7 +111,7 @@ def class_scores(
     the model (``MMDW``, ``tune``), pass their ``train_mask``, which is then the one split.
     """
     from sklearn.metrics import f1_score
-    from sklearn.model_selection import GridSearchCV, KFold
+    from sklearn.model_selection import GridSearchCV, PredefinedSplit
     from sklearn.svm import LinearSVC
 
     check_number("ratio", ratio, 0, 1, above=True)
@@ -128,8 +128,18 @@ def class_scores(
         else:
             chosen = np.isin(order, read_mask(train_mask, len(z)))
             train, test = order[chosen], order[~chosen]
+        counts = np.unique(labels[train], return_counts=True)[1]
+        if (counts > 1).sum() < 2 or len(test) == 0:
+            raise ValueError(
+                f"The split needs test nodes, and two classes with two training labels each (got "
+                f"{len(test)} and the counts {counts.tolist()}): change 'ratio' or 'train_mask'"
+            )
+        # Each class is dealt out over the folds, however few members it has.
+        train = train[labels[train].argsort(kind="stable")]
         svm = LinearSVC(dual=False, tol=1e-3, random_state=0)
-        search = GridSearchCV(svm, {"C": [0.1, 1, 10]}, cv=KFold(3))
+        search = GridSearchCV(
+            svm, {"C": [0.1, 1, 10]}, cv=PredefinedSplit(np.arange(len(train)) % 3)
+        )
         predicted = search.fit(rows[train], labels[train]).predict(rows[test])
         scores.append([f1_score(labels[test], predicted, average=a) for a in ("micro", "macro")])
     return ClassScores(*np.mean(scores, axis=0).tolist())

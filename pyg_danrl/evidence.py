@@ -1,4 +1,4 @@
-"""Measures whether a graph's features follow its edges, and whether its edges have structure."""
+"""Measures how far a graph's features follow its edges, and whether its edges have structure."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,8 +13,11 @@ _FEW_EDGES = 500
 _SPECTRAL_GAP = 1.02
 
 
-def features_follow_edges(features: ScaledFeatures, adjacency: sp.csr_array) -> bool:
-    """Whether linked nodes are clearly more alike than the same nodes paired at random."""
+def feature_agreement(features: ScaledFeatures, adjacency: sp.csr_array) -> float:
+    """How much more alike linked nodes are than the same nodes paired at random.
+
+    It is in standard deviations of the cosines, and 0 if chance could explain it.
+    """
     edges = np.stack(sp.triu(adjacency).coords)
     edges = edges[:, torch.randperm(edges.shape[1]).numpy()]
     edges[:, ::2] = edges[::-1, ::2].copy()  # Or each pair would join a low id to a high one.
@@ -24,9 +27,10 @@ def features_follow_edges(features: ScaledFeatures, adjacency: sp.csr_array) -> 
         others = [np.roll(b, shift) for shift in (2, 4, 6)]
         unlinked = np.concatenate([features.cosines(a, c) for c in others])
         error = np.sqrt(linked.var() / len(linked) + unlinked.var() / len(unlinked))
-        if linked.mean() - unlinked.mean() > _SIGNIFICANT * error + 1e-6:
-            return True
-    return False
+        lead = linked.mean() - unlinked.mean()
+        if lead > _SIGNIFICANT * error + 1e-6:
+            return float(lead / (unlinked.std() + 1e-6))
+    return 0.0
 
 
 def edges_have_structure(adjacency: sp.csr_array) -> bool:
@@ -34,9 +38,15 @@ def edges_have_structure(adjacency: sp.csr_array) -> bool:
 
     A graph that is too small to tell has the benefit of the doubt.
     """
-    edges = sp.triu(adjacency)
-    if edges.nnz < _FEW_EDGES:
+    if adjacency.nnz < 2 * _FEW_EDGES:
         return True
+    # Skewed weights can hide the structure of the edges, and other weights are the structure.
+    weighted = np.ptp(adjacency.data) > 0
+    return _beats_rewiring(adjacency.sign()) or bool(weighted and _beats_rewiring(adjacency))
+
+
+def _beats_rewiring(adjacency: sp.csr_array) -> bool:
+    edges = sp.triu(adjacency)
     ends = np.concatenate(edges.coords)[torch.randperm(2 * edges.nnz).numpy()].reshape(2, -1)
     rewired = sp.csr_array((edges.data, tuple(ends)), shape=edges.shape)
     # The first singular value only reflects the degrees.

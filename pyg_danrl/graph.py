@@ -56,6 +56,12 @@ class Graph:
         """Each edge once, as an ``edge_index`` and its weights."""
         return to_edges(sp.triu(self.adjacency))
 
+    def typical_weight(self) -> float:
+        """The median node's mean weight, which neither a few heavy edges nor many light move."""
+        counts = np.diff(self.adjacency.indptr)
+        means = self.adjacency.sum(axis=1)[counts > 0] / counts[counts > 0]
+        return float(np.median(means)) if len(means) else 1.0
+
 
 def to_edges(matrix: sp.sparray) -> tuple[Tensor, Tensor]:
     entries = matrix.tocoo()
@@ -79,14 +85,9 @@ def read_graph(data: Data, *, needs_x: bool = True) -> Graph:
         )
     x = read_features(data.x, "data.x") if enhancement else None
 
-    # A split updates `edge_index` only, so an `adj_t` beside it may still hold test edges.
-    if data.edge_index is None and "adj_t" in data:
-        (edge_index, weight), name = _read_adj_t(data.adj_t), "data.adj_t"
-    else:
-        edge_index, weight, name = data.edge_index, data.edge_weight, "data.edge_index"
-    edge_index = read_edge_index(edge_index, name)
+    edge_index, weight, name = _find_edges(data)
     directed = read_edges(edge_index, weight, _count_nodes(data, edge_index), name)
-    if any(key.endswith(("edge_label", "edge_label_index")) for key in data.keys()):  # noqa: SIM118
+    if _is_link_split(data):
         _refuse_leaky_split(directed)
     return Graph(symmetrize(directed), x, enhancement)
 
@@ -165,6 +166,8 @@ def symmetrize(matrix: sp.csr_array) -> sp.csr_array:
 def read_nodes(nodes: Any, num_nodes: int, name: str) -> Tensor:
     """Return node indices from an index, a list of them or a boolean mask."""
     nodes = _as_tensor(nodes, name)
+    if nodes.dtype == torch.uint8 and nodes.shape == (num_nodes,) and nodes.max() <= 1:
+        nodes = nodes.bool()
     if nodes.dtype == torch.bool:
         if nodes.shape != (num_nodes,):
             raise ValueError(f"'{name}' must have shape [{num_nodes}] (got {list(nodes.shape)})")
@@ -208,6 +211,28 @@ def _read_weight(weight: Any, num_edges: int) -> np.ndarray:
             "drop those edges, or map the weights to positive strengths"
         )
     return weight.ravel()
+
+
+def _find_edges(data: Data) -> tuple[Tensor, Any, str]:
+    """The edges, their weights if any, and the name of the attribute that holds the edges."""
+    # A split updates `edge_index` only, so an `adj_t` beside it may still hold test edges.
+    if data.edge_index is None and "adj_t" in data:
+        return *_read_adj_t(data.adj_t), "data.adj_t"
+    others = [key for key in data.to_dict() if key in ("adj", "edges") or "edge_index" in key]
+    if data.edge_index is None and others:
+        raise ValueError(
+            f"'data.edge_index' is None, but 'data' has {sorted(others)}: "
+            "put the training edges into data.edge_index, with shape [2, num_edges]"
+        )
+    edge_index, weight = read_edge_index(data.edge_index, "data.edge_index"), data.edge_weight
+    if weight is None and np.shape(data.get("weight")) == edge_index.shape[1:]:  # From networkx.
+        if edge_index.size(1) == _count_nodes(data, edge_index):
+            raise ValueError(
+                "'data.weight' could belong to the nodes or to the edges: "
+                "rename it to data.edge_weight or data.node_weight"
+            )
+        weight = data.weight
+    return edge_index, weight, "data.edge_index"
 
 
 def _read_adj_t(adj_t: Any) -> tuple[Tensor, Tensor | None]:
@@ -260,6 +285,14 @@ def _read_enhancement(data: Data) -> Enhancement | None:
         )
     eta, psi, top_k = rows[0].tolist()
     return Enhancement(eta, psi, int(top_k) or None)
+
+
+def _is_link_split(data: Data) -> bool:
+    """``RandomLinkSplit`` leaves ``edge_label`` and ``edge_label_index``, or another such pair."""
+    return any(
+        key.endswith(("edge_label", "edge_label_index")) or f"{key}_index" in data
+        for key in data.to_dict()
+    )
 
 
 def _refuse_leaky_split(directed: sp.csr_array) -> None:

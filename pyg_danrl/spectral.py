@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pyg_danrl.evidence import edges_have_structure, features_follow_edges
+from pyg_danrl.evidence import edges_have_structure, feature_agreement
 from pyg_danrl.features import CentredFeatures, FeatureScaler, ScaledFeatures
 from pyg_danrl.graph import Array, Graph
 from pyg_danrl.linalg import Matrix, inverse, leading_directions, normalized_adjacency, scale
@@ -18,6 +18,8 @@ _NEIGHBOR_WEIGHT = 0.03  # Of an attribute neighbour, where an edge has 1.
 _STRUCTURE_WEIGHT = 0.25  # Of a structural component, beside an even share of the features.
 _WEAK_SMOOTHING = 0.75  # Of the usual, over edges that look random.
 _UNRELATED_WEIGHT = 0.25  # Of features that have nothing to do with the edges.
+_FULL_AGREEMENT = 0.3  # Features that agree less with structured edges count for less.
+_LEAST_FEATURE_WEIGHT = 0.15
 NUM_DEGREE_COLUMNS = 3
 
 
@@ -41,8 +43,7 @@ class SpectralCodes(torch.nn.Module):
         n, width = graph.x.shape
         self.rank, self.smoothing = rank, smoothing
         self.num_neighbors = graph.enhancement.top_k or num_neighbors
-        weights = graph.adjacency.data
-        self.weight_unit = float(weights.mean()) if len(weights) else 1.0
+        self.weight_unit = graph.typical_weight()
         self.mean_degree = graph.adjacency.nnz / n
         self.scaler = FeatureScaler(width)
         self.register_buffer("codes", torch.zeros(n, 2 * rank + NUM_DEGREE_COLUMNS))
@@ -72,7 +73,10 @@ class SpectralCodes(torch.nn.Module):
 
         apart, has_edges = 0, eta > 0 and edges.nnz > 0
         structured = has_edges and edges_have_structure(edges)
-        if has_edges and psi and not features_follow_edges(features, edges):
+        agreement = feature_agreement(features, edges) if has_edges and psi else _FULL_AGREEMENT
+        if agreement and structured:
+            psi *= min(max(agreement / _FULL_AGREEMENT, _LEAST_FEATURE_WEIGHT), 1)
+        elif not agreement:
             # Mixing would blur each with the other. Keep them apart, or drop useless edges.
             eta, psi = (1.0, 0.0) if structured else (0.0, 1.0)
             apart = min(self.rank // 4, len(self.feature_mean)) if structured else 0

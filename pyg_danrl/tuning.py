@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 from torch_geometric.data import Data
 
 from pyg_danrl._checks import check_choice, check_integer, import_extra
@@ -121,13 +123,20 @@ def _validation(
         split = split_edges(data, _VALIDATION_SHARE)
         return split.train, lambda z: link_scores(z, split.positive, split.negative).auc
 
-    from sklearn.linear_model import RidgeClassifierCV
-
     labels = read_labels(data, num_nodes, train_mask)
-    classifier = RidgeClassifierCV(alphas=(0.1, 1, 10), scoring="accuracy")
-    return data, lambda z: float(
-        classifier.fit(z.cpu().double()[labels.nodes], labels.targets).best_score_
-    )
+    return data, lambda z: _leave_one_out_accuracy(z.cpu()[labels.nodes], labels.targets)
+
+
+def _leave_one_out_accuracy(z: Tensor, targets: Tensor) -> float:
+    """Of a ridge classifier. ``RidgeClassifierCV`` would report 1 for any two classes."""
+    from sklearn.linear_model import RidgeCV
+    from sklearn.metrics import make_scorer
+
+    def accuracy(_: np.ndarray, predicted: np.ndarray) -> float:
+        return np.mean(predicted.reshape(len(z), -1).argmax(axis=1) == targets.numpy())
+
+    ridge = RidgeCV(alphas=(0.1, 1, 10), scoring=make_scorer(accuracy))
+    return float(ridge.fit(z.double(), one_hot(targets).double()).best_score_)
 
 
 def _quiet_study(optuna: Any, seed: int) -> Any:

@@ -55,3 +55,11 @@ def test_a_train_mask_is_the_split():
     y, train_mask = torch.arange(200) % 2, torch.arange(200) < 60
     z = one_hot(y.where(train_mask, 1 - y)).float()
     assert class_scores(z, y, train_mask=train_mask) == (0, 0)
+
+
+def test_a_rare_class_is_scored_or_refused_by_name():
+    y = (torch.arange(100) < 4).long()
+    z = torch.eye(2)[y]
+    assert class_scores(z, y, train_mask=[0, 1, *range(50, 60)]) == (1, 1)
+    with pytest.raises(ValueError, match=r"two classes.*\[10, 1\].*'ratio'"):
+        class_scores(z, y, train_mask=[0, *range(50, 60)])

@@ -9,7 +9,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.utils import from_networkx
 
 from pyg_danrl import DANRLANE, MMDW, AttributeEnhancedAdjacency, EnhancedAdjacency
-from pyg_danrl.graph import read_graph
+from pyg_danrl.graph import read_graph, read_nodes
 from pyg_danrl.linalg import to_array
 
 PATH = torch.tensor([[0, 1, 2], [1, 2, 3]])
@@ -77,6 +77,24 @@ def test_from_networkx_with_scalar_features():
     assert read.edges()[0].tolist() == PATH.tolist()
 
 
+def test_from_networkx_keeps_its_weights():
+    graph = nx.les_miserables_graph()
+    np.testing.assert_array_equal(adjacency(from_networkx(graph)), nx.to_numpy_array(graph))
+
+
+@pytest.mark.parametrize("key", ["edge_label", "label"])
+@pytest.mark.parametrize("split_labels", [False, True])
+def test_a_leaky_split_is_known_under_any_key(data, key, split_labels):
+    train = T.RandomLinkSplit(key=key, split_labels=split_labels)(data)[0]
+    with pytest.raises(ValueError, match="is_undirected=True"):
+        read_graph(train)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8])
+def test_masks_read_as_their_indices(dtype):
+    assert read_nodes(torch.tensor([0, 0, 1, 1], dtype=dtype), 4, "batch").tolist() == [2, 3]
+
+
 @pytest.mark.parametrize(
     "entry", [DANRLANE, EnhancedAdjacency.from_data, AttributeEnhancedAdjacency()]
 )
@@ -92,6 +110,9 @@ def test_from_networkx_with_scalar_features():
         (Data(x=X[:, :0], edge_index=PATH), r"at least one feature.*\[4, 0\]"),
         (Data(x=list("abcd"), edge_index=PATH), "'data.x' must be a numeric tensor"),
         (Data(x=X, edge_index=PATH, num_nodes=7), "4 rows.*is 7"),
+        (Data(x=X, adj=torch.eye(4)), r"edge_index' is None.*\['adj'\]"),
+        (Data(x=X, train_pos_edge_index=PATH), "edge_index' is None.*train_pos"),
+        (Data(x=X[:3], edge_index=PATH % 3, weight=torch.ones(3)), "'data.weight'.*rename"),
         (Data(x=X, edge_index=PATH + 1), "node 4, but the graph has 4 nodes"),
         (Data(x=X, edge_index=PATH - 1), "node -1"),
         (Data(x=X, edge_index=PATH * 10**9), "node 1000000000"),

@@ -49,3 +49,24 @@ def test_a_single_column_keeps_its_magnitudes():
     data = planted_graph(600, num_classes=4, homophily=0.25)
     data.x = 2000 + data.y + 0.1 * torch.randn(600)
     assert quality(data) > 0.95
+
+
+def test_weak_features_do_not_spoil_the_structure():
+    data = planted_graph(2000, homophily=0.6, num_features=3, signal=0.5)
+    assert quality(data) > quality(data, psi=0) - 0.02
+
+
+@pytest.mark.parametrize("signal", [0, 0.25])
+@pytest.mark.parametrize("kind", ["log-normal", "one heavy", "many light"])
+def test_skewed_weights_do_not_hide_the_structure(kind, signal):
+    data = planted_graph(600, num_classes=4, homophily=0.8, num_features=20, signal=signal)
+    data.edge_index = data.edge_index[:, data.edge_index[0] < data.edge_index[1]]
+    data.edge_weight = torch.ones(data.num_edges)
+    if kind == "log-normal":
+        data.edge_weight.log_normal_(0, 1)
+    elif kind == "one heavy":
+        data.edge_weight[0] = 1e6
+    else:
+        data.edge_index = torch.cat([data.edge_index, torch.randint(600, (2, 9000))], dim=1)
+        data.edge_weight = torch.cat([data.edge_weight, torch.full((9000,), 1e-4)])
+    assert quality(data) > 0.88

@@ -52,3 +52,10 @@ def test_misuse_is_refused(data, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(ImportError, match="pip install optuna"):
         tune(data, "link_prediction")
+
+
+@pytest.mark.parametrize("num_classes", [2, 4])
+def test_the_validation_score_is_leave_one_out_accuracy(num_classes):
+    y, z = torch.arange(400) % num_classes, torch.randn(400, 64)
+    assert tuning._leave_one_out_accuracy(z, y) == pytest.approx(1 / num_classes, abs=0.08)
+    assert tuning._leave_one_out_accuracy(z + 9 * torch.eye(64)[y], y) == 1

@@ -156,7 +156,7 @@ class EmbeddingModel(torch.nn.Module):
 
 
 def require_finite(values: Tensor, name: str) -> Tensor:
-    if not values.detach().sum().isfinite():
+    if not values.detach().sum(dtype=torch.promote_types(values.dtype, torch.float32)).isfinite():
         raise FloatingPointError(
             f"Training diverged (NaN or infinity in the {name}, which must be finite): call "
             "reset_parameters(), then use a lower learning rate or smaller loss weights"

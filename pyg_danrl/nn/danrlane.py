@@ -176,7 +176,7 @@ class DANRLANE(EmbeddingModel):
             x: Their features, prepared as the training features were.
             edge_index: Their edges, to old nodes or to each other, in either direction. Row
                 ``i`` of ``x`` is node ``num_nodes + i``. Edges among old nodes are ignored.
-            edge_weight: The weights of those edges.
+            edge_weight: The weights of those edges, by default the training graph's typical one.
         """
         features, known = read_features(x, "x"), self.graph.x
         assert known is not None
@@ -187,6 +187,9 @@ class DANRLANE(EmbeddingModel):
             )
         total = self.num_nodes + features.shape[0]
         edge_index = read_edge_index(edge_index, "edge_index")
+        if edge_weight is None:
+            edge_weight = torch.tensor(self.graph.typical_weight(), dtype=torch.float64)
+            edge_weight = edge_weight.expand(edge_index.size(1))
         edges = symmetrize(read_edges(edge_index, edge_weight, total, "edge_index"))
         first = self.rows.project_new(self.encoder[0], features, edges[self.num_nodes :])
         return require_finite(self._finish(first), "embeddings")

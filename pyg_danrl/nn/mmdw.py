@@ -16,13 +16,10 @@ from pyg_danrl.nn.layers import Table
 from pyg_danrl.nn.options import DANRLANEOptions, MMDWOptions
 from pyg_danrl.nn.training import progress_bar
 from pyg_danrl.spectral import SpectralCodes
+from pyg_danrl.spreading import class_shares
 from pyg_danrl.svm import hinge, margin, solve_svm
 from pyg_danrl.walks import WalkSampler
 
-_SPREAD_STEPS = 6
-_BALANCING_ROUNDS = 4
-_GUESS_WEIGHT = 0.25  # Of the SVM's guess at an unlabelled node, where a label has 1.
-_GUESS_SHARPNESS = 3.0
 _BIAS_WITH_ATTRIBUTES = 0.07  # Attributes already say much of what nearby labels would.
 _LONGEST_MOVE = 0.2  # Of a labelled row, relative to the mean row.
 _SHARED_COLUMNS = 256
@@ -179,13 +176,14 @@ class MMDW(EmbeddingModel):
         if not self.options.eta:
             return normalize(x)
         # Row c of the pseudo-inverse raises the score of class c against all others alike.
-        w = self.weight.detach() - self.weight.detach().mean(dim=0)
+        w = self.weight.detach().double()
+        w = w - w.mean(dim=0)
         gram = w @ w.T
         gram.diagonal().add_(1e-3 * gram.diagonal().mean() + 1e-12)
         directions = torch.linalg.solve_ex(gram, w).result
         directions = directions / directions.norm(dim=1).median().clamp(min=1e-12)
         shares = self.shares if index is None else self.shares[index]
-        return normalize(normalize(x).addmm(shares, directions))
+        return normalize(normalize(x).addmm(shares, directions.to(x.dtype)))
 
     def _set_factors(self, x: Tensor) -> None:
         """Take ``x``, and the best Y for it."""
@@ -215,15 +213,11 @@ class MMDW(EmbeddingModel):
 
     def _spread(self, fraction: float) -> None:
         """Give each node the bias of the classes that short walks from it meet."""
-        guesses = _GUESS_WEIGHT * (_GUESS_SHARPNESS * (self() @ self.weight.T)).softmax(dim=1)
-        votes = self.targets.where(self.targets.any(dim=1, keepdim=True), guesses)
-        # Walks end at hubs most often, which would otherwise outvote everyone.
-        say = self._sampler.walker.degree.to(votes).rsqrt()[:, None]
-        shares = normalize(self.walk_matrix.matmul(say * votes, _SPREAD_STEPS), p=1)
-        class_sizes = self.targets.sum(dim=0)
-        for _ in range(_BALANCING_ROUNDS):  # Or large classes would swallow small ones.
-            shares = normalize(shares * class_sizes / shares.sum(dim=0).clamp(min=1e-6), p=1)
-        strength = self.options.eta * (1 if self.graph.x is None else _BIAS_WITH_ATTRIBUTES)
+        scores, attributed = self() @ self.weight.T, self.graph.x is not None
+        shares = class_shares(
+            self.graph.adjacency, self.walk_matrix, self.targets, scores, attributed=attributed
+        )
+        strength = self.options.eta * (_BIAS_WITH_ATTRIBUTES if attributed else 1)
         self.shares.copy_(fraction * strength * shares)
 
     def _estimate(

@@ -68,9 +68,10 @@ class DANRLANEOptions:
             )
         for width in self.hidden_channels:
             check_integer("hidden_channels", width, 1)
-        for name in ("embedding_dim", "walks_per_node", "num_negative_samples"):
+        for name in ("walks_per_node", "num_negative_samples"):
             check_integer(name, getattr(self, name), 1)
-        check_integer("walk_length", self.walk_length, 2)
+        for name in ("embedding_dim", "walk_length"):
+            check_integer(name, getattr(self, name), 2)
         if self.context_size is not None:
             check_integer("context_size", self.context_size, 2)
         if self.window >= self.walk_length:
@@ -124,7 +125,8 @@ class MMDWOptions:
     sparse: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("embedding_dim", "t", "walks_per_node"):
+        check_integer("embedding_dim", self.embedding_dim, 2)
+        for name in ("t", "walks_per_node"):
             check_integer(name, getattr(self, name), 1)
         for name in ("lam", "C"):
             check_number(name, getattr(self, name), above=True)

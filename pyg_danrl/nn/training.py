@@ -31,6 +31,7 @@ def progress_bar(count: int, description: str, show: bool) -> Iterable[int]:
     return tqdm(range(count), description, disable=not show, delay=1)
 
 
+@torch.enable_grad()
 def train(
     model: EmbeddingModel,
     stages: Sequence[Sequence[str]],

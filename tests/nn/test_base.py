@@ -193,3 +193,16 @@ def test_models_follow_to(build, data, target, tmp_path):
     assert model.most_similar([0], exclude_edges=True)[1].device == like.device
     model.save(tmp_path / "model.pt")
     torch.testing.assert_close(model.load(tmp_path / "model.pt")(), z.cpu(), rtol=0, atol=1e-3)
+
+
+def test_fit_works_with_gradients_off(build, data):
+    with torch.no_grad():
+        model = fitted(build, data)
+    assert torch.equal(model(), fitted(build, data)())
+
+
+def test_the_loop_runs_under_autocast(model_type, data):
+    model = model_type(data, 16)
+    with torch.autocast("cpu", cache_enabled=False):
+        losses = run_loop(model, model.optimizer())
+    assert losses[-1] < losses[0]

@@ -172,3 +172,9 @@ def test_embed_refuses_bad_input(data):
     with pytest.raises(ValueError, match="node 301"):
         model.embed(data.x[:1], torch.tensor([[301], [0]]))
     assert model.embed(data.x[:0]).shape == (0, 8)
+
+
+def test_new_edges_without_weights_get_the_typical_one(data):
+    data.edge_weight = torch.full((data.num_edges,), 100.0)
+    model, new = DANRLANE(data, 16), (data.x[:1], torch.tensor([[300], [1]]))
+    assert torch.equal(model.embed(*new), model.embed(*new, torch.tensor([100.0])))
