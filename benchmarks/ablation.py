@@ -58,7 +58,7 @@ SLOW = {
     "`DANRLANE.paper`": variant(make=DANRLANE.paper),
 }
 
-parser = arguments(__doc__, GRAPHS, seeds=2)
+parser = arguments(__doc__, GRAPHS, seeds=3)
 parser.add_argument("--slow", action="store_true", help="the variants that take minutes")
 args = parser.parse_args()
 

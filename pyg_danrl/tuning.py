@@ -38,12 +38,13 @@ _OPENINGS: dict[str, list[dict[str, Any]]] = {
     "link_prediction": [
         _FINE_DETAIL | {"smoothing": 0.75, "num_neighbors": 30, "temperature": 0.035},
         {"psi": 0.2, "num_neighbors": 0, "alpha": 2.0, "gamma": 1e-4, "steps": 100},
-        {"psi": 2.0, "alpha": 20.0, "beta": 0.8, "gamma": 2.5e-3, "temperature": 0.07},
+        {"rank": 2, "num_neighbors": 30, "gamma": 1e-3},
     ],
     "node_classification": [
         _FINE_DETAIL | {"num_neighbors": 0, "temperature": 0.25},
         {"smoothing": 0.75, "rank": 2, "alpha": 500.0, "temperature": 0.25},
         {"psi": 0.5, "smoothing": 0.97, "temperature": 0.25},
+        {"psi": 2.0, "rank": 2, "temperature": 0.25},
     ],
 }
 

@@ -49,7 +49,7 @@ class DANRLANEOptions:
     num_negative_samples: int = 1
     alpha: float = 120.0
     beta: float = 0.25
-    gamma: float = 5e-4
+    gamma: float = 2e-4
     chi: float = 1.0
     sparse: bool = False
     spectral: bool = True
