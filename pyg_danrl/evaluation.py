@@ -58,7 +58,8 @@ def split_edges(data: Data, ratio: float = 0.5, *, keep_connected: bool = False)
         raise ValueError(f"'ratio' {ratio} of {len(weights)} edges holds out none: raise it")
     order = torch.randperm(len(weights))
     if keep_connected:
-        places = sp.csr_array((np.arange(len(order)) + 1.0, edges[:, order].numpy()), shape=(n, n))
+        ends = edges[:, order].int().numpy()  # SciPy 1.15 refuses 64-bit indices here.
+        places = sp.csr_array((np.arange(len(order)) + 1.0, ends), shape=(n, n))
         in_forest = torch.zeros(len(order))
         in_forest[minimum_spanning_tree(places).data.astype(int) - 1] = 1
         order = order[in_forest.argsort(stable=True)]
