@@ -26,10 +26,7 @@ class WalkMatrix(torch.nn.Module):
 
 
 def _mean_of_powers(step: Matrix, z: Tensor, t: int) -> Tensor:
-    total = z
-    for _ in range(t - 1):
-        total = (step @ total).add_(z)
-    return (step @ total).div_(t)
+    return (step @ step.iterate(z, z, t - 1)).div_(t)
 
 
 def leading_factor(m: WalkMatrix, like: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Constant matrices as operators, and their leading singular directions."""
 
 from collections.abc import Callable
+from itertools import cycle, islice
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,6 +12,7 @@ from torch.nn.functional import embedding_bag
 from pyg_danrl.graph import Array
 
 LinearMap = Callable[[Tensor], Tensor]
+_BLOCK_ENTRIES = 2**20
 
 
 class Matrix(torch.nn.Module):
@@ -33,17 +35,41 @@ class Matrix(torch.nn.Module):
 
     def __matmul__(self, other: Tensor) -> Tensor:
         value = self.value.to(other.dtype)
-        if self.col is None:
+        if self.rowptr is None or self.col is None:
             return value @ other
-        # Several times faster on a CPU than torch's sparse product.
-        return embedding_bag(
-            self.col,
-            other.contiguous(),
-            self.rowptr,
-            mode="sum",
-            per_sample_weights=value,
-            include_last_offset=True,
-        )
+        return _sparse_product(self.rowptr, self.col, value, other)
+
+    def iterate(self, z: Tensor, source: Tensor, steps: int) -> Tensor:
+        """Repeat ``z = self @ z + source``, for a sparse matrix."""
+        assert self.rowptr is not None
+        assert self.col is not None
+        # Fresh memory costs more than the product does, so small blocks fill two reused buffers.
+        height = _BLOCK_ENTRIES // z.size(1) + 1 if z.is_cpu else len(z)
+        value, blocks = self.value.to(z.dtype), []
+        for start in range(0, len(z), height):
+            rowptr = self.rowptr[start : start + height + 1]
+            entries = slice(int(rowptr[0]), int(rowptr[-1]))
+            block = rowptr - entries.start, self.col[entries], value[entries]
+            blocks.append((slice(start, start + height), block))
+
+        z, buffers = z.contiguous(), [z.new_empty(z.shape) for _ in range(2)]
+        for out in islice(cycle(buffers), steps):
+            for rows, block in blocks:
+                out[rows] = _sparse_product(*block, z).add_(source[rows])
+            z = out
+        return z
+
+
+def _sparse_product(rowptr: Tensor, col: Tensor, value: Tensor, other: Tensor) -> Tensor:
+    """Several times faster on a CPU than torch's own sparse product."""
+    return embedding_bag(
+        col,
+        other.contiguous(),
+        rowptr,
+        mode="sum",
+        per_sample_weights=value,
+        include_last_offset=True,
+    )
 
 
 def inverse(values: np.ndarray) -> np.ndarray:

@@ -81,6 +81,7 @@ def _reduce(x: Array) -> np.ndarray:
 def _approximate_search(x: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Search an inverted file whose cells have a fixed size, so a query's cost is fixed too."""
     import faiss
+    from faiss.contrib.ivf_tools import add_preassigned, search_preassigned
 
     n, dim = x.shape
     centres = x[np.random.default_rng(0).permutation(n)[: max(n // _CELL_SIZE, 1)]]
@@ -88,14 +89,16 @@ def _approximate_search(x: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     for centre in centres:  # Added together, threads would race and change the result.
         cells.add(centre[None])
     index = faiss.IndexIVFFlat(cells, dim, len(centres), faiss.METRIC_INNER_PRODUCT)
-    index.nprobe = max(_PROBED_CELLS, 4 * k // _CELL_SIZE)
-    index.add(x)
+    index.nprobe = min(max(_PROBED_CELLS, 4 * k // _CELL_SIZE), len(centres))
+    index.parallel_mode = 3  # Threads share out the queries.
+    closeness, probed = cells.search(x, index.nprobe)
+    add_preassigned(index, x, probed[:, 0].copy())
 
     # Queries of one cell read the same memory, so run them together.
-    order = np.argsort(cells.assign(x, 1).ravel(), kind="stable")
+    order = np.argsort(probed[:, 0], kind="stable")
     scores, columns = np.empty((n, k), np.float32), np.empty((n, k), np.int64)
     for rows in np.array_split(order, n // 65536 + 1):
-        score, column = index.search(x[rows], k + 1)
+        score, column = search_preassigned(index, x[rows], k + 1, probed[rows], closeness[rows])
         others = np.argsort(column == rows[:, None], axis=1, kind="stable")[:, :k]
         scores[rows] = np.take_along_axis(score, others, axis=1)
         columns[rows] = np.take_along_axis(column, others, axis=1)

@@ -158,8 +158,7 @@ class SpectralCodes(torch.nn.Module):
         source = (1 - reach) * z
         if received is not None:
             source += reach * damping * received[:, apart:]
-        for _ in range(_SMOOTHING_STEPS):
-            z = (step @ z).add_(source)
+        z = step.iterate(z, source, _SMOOTHING_STEPS)
 
         relative = torch.from_numpy((degree + 1) / (self.mean_degree + 1))
         codes[:, :apart] = components[:, :apart]
