@@ -16,9 +16,11 @@ from pyg_danrl.graph import read_graph
 from pyg_danrl.labels import read_labels
 from pyg_danrl.nn import DANRLANE, DANRLANEOptions
 from pyg_danrl.nn.training import progress_bar
+from pyg_danrl.svm import margin
 from pyg_danrl.transforms import AttributeEnhancedAdjacency
 
 _VALIDATION_SHARE = 0.15
+_NEAR_TIE = 0.03  # A node won or lost by less counts in part, which steadies the choice.
 _RANGES = {  # Searched on a log scale.
     "psi": (0.2, 3.0),
     "alpha": (1.0, 1000.0),
@@ -68,8 +70,8 @@ def tune(
     Args:
         data: The training graph.
         task: ``"link_prediction"`` is scored by AUC on 15% of the edges, held out.
-            ``"node_classification"`` is scored by leave-one-out accuracy on the training labels,
-            which only choose among settings and never reach the model.
+            ``"node_classification"`` is scored by a smoothed leave-one-out accuracy on the training
+            labels, which only choose among settings and never reach the model.
         budget: The most trials to run.
         patience: Stop after this many trials without improvement.
         train_mask: The labels that may be used, by default ``data.train_mask``.
@@ -110,9 +112,12 @@ def tune(
         model, settings = fit(train, trial.params)
         trials.append(settings | {"score": score(model().detach())})
         study.tell(trial, trials[-1]["score"])
-        if number - study.best_trial.number >= patience:
+        if number == study.best_trial.number:
+            best = model, settings
+        elif number - study.best_trial.number >= patience:
             break
-    model, settings = fit(data, study.best_params)
+    # Where no edges were held out, a new fit would only swap the scored model for an unscored one.
+    model, settings = best if train is data else fit(data, study.best_params)
     model.settings, model.trials = settings, trials
     return model
 
@@ -133,11 +138,14 @@ def _leave_one_out_accuracy(z: Tensor, targets: Tensor) -> float:
     from sklearn.linear_model import RidgeCV
     from sklearn.metrics import make_scorer
 
+    truth = one_hot(targets).double()
+
     def accuracy(_: np.ndarray, predicted: np.ndarray) -> float:
-        return np.mean(predicted.reshape(len(z), -1).argmax(axis=1) == targets.numpy())
+        lead = margin(torch.tensor(predicted).view_as(truth), truth)
+        return (lead / _NEAR_TIE).sigmoid().mean().item()
 
     ridge = RidgeCV(alphas=(0.1, 1, 10), scoring=make_scorer(accuracy))
-    return float(ridge.fit(z.double(), one_hot(targets).double()).best_score_)
+    return float(ridge.fit(z.double(), truth).best_score_)
 
 
 def _quiet_study(optuna: Any, seed: int) -> Any:

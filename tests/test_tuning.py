@@ -12,7 +12,7 @@ def run(data, task, **options):
 
 
 @pytest.mark.parametrize("task", ["link_prediction", "node_classification"])
-def test_the_best_trial_is_refitted_on_the_whole_graph(data, task, tmp_path):
+def test_the_best_trial_is_fitted_on_the_whole_graph(data, task, tmp_path):
     model = run(data, task, budget=7, gamma=0.5)
     best = max(model.trials, key=lambda trial: trial["score"])
     assert model.settings | {"score": best["score"]} == best
@@ -58,4 +58,4 @@ def test_misuse_is_refused(data, monkeypatch):
 def test_the_validation_score_is_leave_one_out_accuracy(num_classes):
     y, z = torch.arange(400) % num_classes, torch.randn(400, 64)
     assert tuning._leave_one_out_accuracy(z, y) == pytest.approx(1 / num_classes, abs=0.08)
-    assert tuning._leave_one_out_accuracy(z + 9 * torch.eye(64)[y], y) == 1
+    assert tuning._leave_one_out_accuracy(z + 9 * torch.eye(64)[y], y) == pytest.approx(1)
