@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 from torch_geometric.data import Data
-from torch_geometric.nn import APPNP, GAE, DeepGraphInfomax, GCNConv, Node2Vec, Sequential
+from torch_geometric.nn import APPNP, GAE, GCN, DeepGraphInfomax, GCNConv, Node2Vec
 from torch_geometric.utils import remove_self_loops, to_undirected
 
 from pyg_danrl.graph import read_graph
@@ -41,19 +41,26 @@ def untrained(data: Data) -> Tensor:
 
 def gae(data: Data) -> Tensor:
     """GCN 256–128, 100 epochs."""
-    first, second = GCNConv(data.num_features, 256, cached=True), GCNConv(256, 128, cached=True)
-    layers = [(first, "x, e -> x"), torch.nn.ReLU(), (second, "x, e -> x")]
-    model, inputs = GAE(Sequential("x, e", layers)), (data.x, data.edge_index)
+    model = GAE(GCN(data.num_features, 256, num_layers=2, out_channels=128, cached=True))
+    inputs = data.x, data.edge_index
     optimize(model, lambda: model.recon_loss(model.encode(*inputs), data.edge_index), 100, 0.01)
     return model.encode(*inputs)
 
 
+class InfomaxEncoder(torch.nn.Module):
+    def __init__(self, in_channels: int) -> None:
+        super().__init__()
+        self.conv, self.activation = GCNConv(in_channels, 128, cached=True), torch.nn.PReLU(128)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        return self.activation(self.conv(x, edge_index))
+
+
 def deep_graph_infomax(data: Data) -> Tensor:
     """One GCN layer, 300 epochs."""
-    layers = [(GCNConv(data.num_features, 128, cached=True), "x, e -> x"), torch.nn.PReLU(128)]
     model = DeepGraphInfomax(
         128,
-        Sequential("x, e", layers),
+        InfomaxEncoder(data.num_features),
         summary=lambda z, *_: z.mean(dim=0).sigmoid(),
         corruption=lambda x, edge_index: (x[torch.randperm(len(x))], edge_index),
     )
