@@ -3,6 +3,7 @@
 from itertools import pairwise
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -135,8 +136,10 @@ class DANRLANE(EmbeddingModel):
         options, n, batch = self.options, self.num_nodes, neg_rw[:, 0]
         negatives = neg_rw[:, 1:].flatten()[: self._count_negatives(pos_rw.numel())]
         edges, edge_weights = self._sample_edges()
-        z, (walks, *others) = self._embed_together([pos_rw.flatten(), negatives, batch, *edges])
-        on_negatives, on_batch, source, target = (z.index_select(0, part) for part in others)
+        parts = [negatives, batch, *edges]
+        z, (walks, others) = self._embed_together([pos_rw.flatten(), torch.cat(parts)])
+        # Each gather has a gradient as large as z, so make only one.
+        on_negatives, on_batch, source, target = z.index_select(0, others).split([*map(len, parts)])
 
         contexts = None
         if self.context is not None:
@@ -249,7 +252,8 @@ class DANRLANE(EmbeddingModel):
         """Run the encoder once. Returns embeddings, and where each part's nodes are in them."""
         index = torch.cat(parts)
         if index.is_cpu:
-            index, positions = index.unique(return_inverse=True)
+            distinct = np.unique(index.numpy(), return_inverse=True)  # Faster than torch's.
+            index, positions = map(torch.from_numpy, distinct)
         elif len(index) < self.num_nodes:  # Finding the distinct nodes would stall a GPU.
             positions = torch.arange(len(index), device=index.device)
         else:

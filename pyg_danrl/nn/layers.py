@@ -91,3 +91,12 @@ class Table(torch.nn.Module):
         if index is None:
             return self.start.addcmul(self.pace, self.change.weight)
         return self.start[index].addcmul(self.pace[index], self.change(index))
+
+    def mean(self, bags: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean vector of each row of ``bags``, now and at the start, without gathering them."""
+        start = functional.embedding_bag(bags, self.start, mode="mean")
+        weights, table = self.pace[bags, 0] / bags.size(1), self.change
+        change = functional.embedding_bag(
+            bags, table.weight, mode="sum", sparse=table.sparse, per_sample_weights=weights
+        )
+        return start + change, start

@@ -139,11 +139,11 @@ class MMDW(EmbeddingModel):
         ``‖W‖² / 2``; and ``"hinge"``, the sum of the slacks.
         """
         batch, columns = neg_rw[:, 0], neg_rw[:_SHARED_COLUMNS, 1]
-        x = self.x(batch)
-        sampled = x, self.y(batch), self.y(columns), self.x(pos_rw[:, 0]), self.y(pos_rw[:, 1:])
+        x, (visited, visited0) = self.x(batch), self.y.mean(pos_rw[:, 1:])
+        sampled = x, self.y(batch), self.y(columns), self.x(pos_rw[:, 0]), visited
         # The same estimate at the start, whose true value is known, cancels most of the noise.
         x0, y0 = self.x.start, self.y.start
-        at_start = x0[batch], y0[batch], y0[columns], x0[pos_rw[:, 0]], y0[pos_rw[:, 1:]]
+        at_start = x0[batch], y0[batch], y0[columns], x0[pos_rw[:, 0]], visited0
         change = self._estimate(*sampled) - self._estimate(*at_start)
 
         # The biased gradient: the hinge pulls on X with the strength eta.
@@ -225,7 +225,7 @@ class MMDW(EmbeddingModel):
     ) -> Tensor:
         """The batch's part of the factorisation loss. A walk's mean estimates a row of M Y."""
         square = (x @ columns.T).square().sum() * (self.num_nodes / len(columns))
-        cross = (starts * visited.mean(dim=1)).sum() / self.options.walks_per_node
+        cross = (starts * visited).sum() / self.options.walks_per_node
         return square - 2 * cross + self.options.lam / 2 * (x.square().sum() + y.square().sum())
 
     def _slack(self, z: Tensor, targets: Tensor) -> Tensor:
