@@ -1,5 +1,7 @@
 """Other embedding methods at 128 dimensions, each with its usual settings."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -80,9 +82,10 @@ def deepwalk(data: Data) -> Tensor:
 
 
 def node2vec(data: Data) -> Tensor:
-    """The settings of PyG's example, but for 5 epochs in place of its 100."""
+    """The settings of PyG's example, but it stops with the epoch that reaches 750 steps."""
     model = Node2Vec(data.edge_index, 128, num_nodes=data.num_nodes, **NODE2VEC_WALKS)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    for _ in range(5):
-        loop(model, optimizer, model.loader(batch_size=128, shuffle=True))
+    loader = model.loader(batch_size=128, shuffle=True)
+    for _ in range(math.ceil(750 / len(loader))):
+        loop(model, optimizer, loader)
     return model()
