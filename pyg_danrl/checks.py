@@ -3,12 +3,27 @@
 import importlib
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import fields
 from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
 
+import torch
+from torch import Tensor
+
 MAX_WIDTH = 8192  # Of any layer or embedding. Wider ones are typing errors that fill the memory.
+ACTIVATIONS = ("tanh", "sigmoid", "softsign", "relu", "leaky_relu")  # In torch.nn.functional.
+
+_INTEGERS = {
+    "embedding_dim": (2, MAX_WIDTH),
+    "hidden_channels": (1, MAX_WIDTH),
+    "rank": (1, MAX_WIDTH),
+    "walk_length": (2, 1000),
+    "context_size": (2, 1000),
+    "walks_per_node": (1, 1000),
+    "num_negative_samples": (1, 1000),
+    "t": (1, 1000),
+}
+_OPTIONAL = ("rank", "context_size")
 
 
 def check_integer(name: str, value: Any, low: int, high: float = math.inf) -> None:
@@ -27,35 +42,45 @@ def check_number(
         raise ValueError(f"'{name}' must be a finite number {limit} (got {value!r})")
 
 
-def check_like(name: str, value: Any, usual: Any) -> None:
-    """Require the form of ``usual``: a count, a number, or a tuple or dict of those."""
-    if isinstance(usual, int):
-        check_integer(name, value, 1)
-    elif isinstance(usual, float):
-        check_number(name, value)
-    elif isinstance(usual, tuple) and isinstance(value, tuple):
-        for item in value:
-            check_like(name, item, usual[0])
-    elif isinstance(usual, dict) and isinstance(value, dict) and value.keys() == usual.keys():
-        for key, item in value.items():
-            check_like(name, item, usual[key])
-    else:
-        raise ValueError(f"'{name}' must have the form of {usual} (got {value!r})")
-
-
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     if value not in list(choices):
         raise ValueError(f"'{name}' must be one of {list(choices)} (got {value!r})")
 
 
-def make_options(options_type: type, model: str, given: Mapping[str, Any]) -> Any:
-    """Refuse by name an option that this form of the model does not have."""
-    names = [field.name for field in fields(options_type)]
-    for name in given:
-        if name not in names:
-            raise TypeError(f"{model}() has no option '{name}': it takes {', '.join(names)}")
-    # A saved file gives lists, which would not equal the tuples that went in.
-    return options_type(**{k: tuple(v) if isinstance(v, list) else v for k, v in given.items()})
+def check_options(options: Mapping[str, Any], p: float = 1, q: float = 1) -> None:
+    """Check a model's options. A name has the same range in every model that takes it."""
+    for name, value in {"p": p, "q": q}.items():
+        if value != 1:
+            raise ValueError(f"'{name}' must be 1 (got {value!r}): both papers use plain walks")
+    for name, value in options.items():
+        if name in _INTEGERS and not (value is None and name in _OPTIONAL):
+            widths = value if name == "hidden_channels" and isinstance(value, tuple) else [value]
+            for each in widths:
+                check_integer(name, each, *_INTEGERS[name])
+        elif name in ("alpha", "beta", "gamma", "eta"):
+            check_number(name, value)
+        elif name in ("lam", "C", "temperature"):
+            check_number(name, value, above=True)
+        elif name in ("smoothing", "dropout"):
+            check_number(name, value, 0, 1)
+        elif name in ("sparse", "directed"):
+            check_choice(name, value, (False, True))
+        elif name == "activation":
+            check_choice(name, value, ACTIVATIONS)
+    if (options.get("context_size") or 0) > (options.get("walk_length") or math.inf):
+        raise ValueError(
+            f"'context_size' must be at most 'walk_length', which is {options['walk_length']} "
+            f"(got {options['context_size']}): make the walks longer"
+        )
+
+
+def require_finite(values: Tensor, name: str) -> Tensor:
+    if not values.detach().sum(dtype=torch.promote_types(values.dtype, torch.float32)).isfinite():
+        raise FloatingPointError(
+            f"Training diverged (NaN or infinity in the {name}, which must be finite): call "
+            "reset_parameters(), then use a lower learning rate or smaller loss weights"
+        )
+    return values
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

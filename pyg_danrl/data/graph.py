@@ -1,14 +1,14 @@
-"""The checked graph that everything after the reader works on."""
+"""The checked graph that everything after the reader works on: a short list of relations."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from pyg_danrl.checks import check_integer, check_number
 from pyg_danrl.ops.matrix import Matrix, Sparse
-from pyg_danrl.ops.shard import WHOLE, Shard
 
 
 @dataclass(frozen=True)
@@ -29,56 +29,104 @@ class Enhancement:
 
 
 @dataclass(frozen=True, eq=False)
+class Events:
+    """A relation's timed edges, repeats included, oldest first.
+
+    An event's ``clock`` is the number of the graph's events that are no later than it. So neither
+    the unit nor the origin of the user's times can matter.
+    """
+
+    edge_index: Tensor
+    weight: Tensor
+    clock: Tensor
+
+    def until(self, clock: int) -> Self:
+        count = int(torch.searchsorted(self.clock, clock, right=True))
+        return type(self)(self.edge_index[:, :count], self.weight[:count], self.clock[:count])
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    """One kind of edge, as a positive matrix over all nodes with an empty diagonal.
+
+    The matrix is symmetric unless the relation is ``directed``. A ``HeteroData``'s relation
+    between two types is always directed, from its source type to its target type.
+    """
+
+    name: str  # As messages and explanations show it.
+    matrix: Sparse
+    directed: bool = False
+    events: Events | None = None
+    edge_type: tuple[str, str, str] | int | None = None  # The user's key for it,
+    reverse_type: tuple[str, str, str] | int | None = None  # and for its mirror image.
+
+    @cached_property
+    def undirected(self) -> Sparse:
+        return self.matrix.merge(self.matrix.T, "amax") if self.directed else self.matrix
+
+    def with_events(self, events: Events) -> Self:
+        """This relation with only these events. Repeats of a pair add up."""
+        matrix = Sparse.from_entries(*events.edge_index, events.weight, self.matrix.shape)
+        matrix = matrix if self.directed else matrix + matrix.T
+        return replace(self, matrix=matrix, events=events)
+
+
+@dataclass(frozen=True, eq=False)
 class Graph:
-    """A graph on one device. ``adjacency`` is symmetric and positive, with an empty diagonal.
+    """A graph on one device, whose nodes of all types share one numbering.
 
     A dense ``x`` may share memory with the user's: never write to it, and copy it to keep it.
     """
 
-    adjacency: Sparse
-    x: Matrix | None = None
+    relations: tuple[Relation, ...]  # At least one, which may be empty.
+    node_type: Tensor  # [num_nodes], from 0 to num_types - 1.
+    type_names: tuple[str | int, ...] = (0,)  # The user's key for each type.
+    hetero: bool = False  # Whether the user's ids count from 0 in each type.
+    x: Matrix | None = None  # Each type has columns of its own, in the order of the types.
+    feature_counts: tuple[int, ...] = (0,)  # Their numbers. They stay when a model drops ``x``.
     enhancement: Enhancement | None = None
-    node_type: Tensor | None = None
-    shard: Shard = WHOLE  # The rows that ``x`` has, and so do the codes. The adjacency has all.
+    end_time: float | None = None  # Of the last event, in the user's unit.
 
     @property
     def num_nodes(self) -> int:
-        return self.adjacency.shape[0]
-
-    @cached_property
-    def num_types(self) -> int:
-        return 1 if self.node_type is None else int(self.node_type.max()) + 1
+        return len(self.node_type)
 
     @property
-    def num_features(self) -> int:
-        """The width of the user's ``x``. This graph's has that many columns for each type."""
-        return 0 if self.x is None else self.x.shape[1] // self.num_types
+    def num_types(self) -> int:
+        return len(self.type_names)
+
+    @property
+    def device(self) -> torch.device:
+        return self.node_type.device
 
     @property
     def settings(self) -> Enhancement:
         """Those of the transform, or its defaults if the graph did not go through it."""
         return self.enhancement or Enhancement()
 
-    @property
-    def device(self) -> torch.device:
-        return self.adjacency.device
+    @cached_property
+    def adjacency(self) -> Sparse:
+        """All relations as one symmetric matrix. Where they overlap, the largest weight stands."""
+        return reduce(lambda a, b: a.merge(b, "amax"), (r.undirected for r in self.relations))
+
+    @cached_property
+    def members(self) -> tuple[Tensor, ...]:
+        """Each type's nodes. In a ``HeteroData``, node i of type t is ``members[t][i]``."""
+        return tuple((self.node_type == kind).nonzero()[:, 0] for kind in range(self.num_types))
 
     def edges(self) -> tuple[Tensor, Tensor]:
-        """Each edge once, from its lower node to its higher, as an ``edge_index`` and weights."""
+        """Each linked pair once, from its lower node to its higher, and its weight."""
         upper = self.adjacency.filter(self.adjacency.row < self.adjacency.col)
         return torch.stack([upper.row, upper.col]), upper.value
 
-    @cached_property
-    def typical_weight(self) -> float:
-        """The median node's mean weight, which neither a few heavy edges nor many light move."""
-        counts = self.adjacency.counts
-        means = (self.adjacency.row_sums() / counts)[counts > 0]
-        return float(means.median()) if len(means) else 1.0
+    def until(self, clock: int) -> Self:
+        """The graph as it was at this ``clock``. Relations without time stay whole."""
+        past = [r.with_events(r.events.until(clock)) if r.events else r for r in self.relations]
+        return replace(self, relations=tuple(past))
 
-    def to(self, device: torch.device) -> "Graph":
-        return replace(
-            self,
-            adjacency=self.adjacency.to(device),
-            x=None if self.x is None else self.x.to(device),
-            node_type=None if self.node_type is None else self.node_type.to(device),
-        )
+
+def typical_weight(edges: Sparse) -> float:
+    """The median node's mean weight, which neither a few heavy edges nor many light move."""
+    if edges.is_uniform:
+        return float(edges.value[0]) if len(edges.value) else 1.0
+    return float((edges.row_sums() / edges.counts)[edges.counts > 0].median())

@@ -1,264 +1,214 @@
-"""What both embedding models offer around their embeddings."""
+"""What every model has: a graph, a memory of what it has seen, a device and a file."""
 
+import copy
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
-from torch.utils.data import DataLoader
 
+from pyg_danrl.data.changes import read_successor, removed_edges
 from pyg_danrl.data.graph import Graph
-from pyg_danrl.data.nodes import read_nodes
-from pyg_danrl.data.unseen import read_unseen
-from pyg_danrl.nn.cache import Cache
-from pyg_danrl.nn.method import Method
-from pyg_danrl.nn.optimizer import MixedAdam
-from pyg_danrl.nn.saved_model import SavedModel, prefixed, section
-from pyg_danrl.nn.similarity import SimilaritySearch
-from pyg_danrl.nn.training import require_finite, weighted_sum
-from pyg_danrl.ops.plain import plain_mode
+from pyg_danrl.data.tensors import check_device, to_device
+from pyg_danrl.ops.matrix import Sparse
+from pyg_danrl.ops.modes import plain_mode
+from pyg_danrl.storage.tree import STRUCTURE, flatten, map_tensors, unflatten
+
+T = TypeVar("T")
 
 
-class EmbeddingModel(SavedModel):
-    """The interface that ``DANRLANE`` and ``MMDW`` share with each other and with ``Node2Vec``.
+class Model(torch.nn.Module):
+    """A model of one graph. It is its layers, and the attributes that ``state_names`` lists.
 
     Attributes:
-        history: For each step or round of ``fit()``, the total ``"loss"`` and each of its terms.
+        graph: The graph as it was read.
+        options: The keywords that the model was built with.
+        history: The losses of each step or round of ``fit()``.
+        removed: For each relation by name, the edges that it has seen and the graph has lost.
         retired_options: For a model from an earlier release, its options that no longer exist.
     """
 
-    def _start(self, method: Method, num_features: int) -> None:
-        self.method, self.num_features = method, num_features
+    kind: ClassVar[str]  # The class whose load() opens its files.
+    state_names: ClassVar[tuple[str, ...]] = (
+        "graph",
+        "options",
+        "history",
+        "removed",
+        "retired_options",
+    )
+
+    def __init__(self, graph: Graph, options: dict[str, Any]) -> None:
+        super().__init__()
+        self.graph, self.options = graph, options
         self.history: list[dict[str, float]] = []
+        self.removed: dict[str, Sparse] = {}
         self.retired_options: dict[str, Any] = {}
-        self._adam: dict[str, Tensor] = {}
-        self._cache = Cache()
+        self._forget()
 
     @property
-    def graph(self) -> Graph:
-        return self.method.graph
+    def num_nodes(self) -> int:
+        return self.graph.num_nodes
 
     @property
-    def options(self) -> Any:
-        """The settings that the model was built with."""
-        return self.method.options
+    def num_features(self) -> int:
+        return max(self.graph.feature_counts)
 
     @property
     def embedding_dim(self) -> int:
-        return self.options.embedding_dim
+        return self.options["embedding_dim"]
 
     @plain_mode()
-    def reset_parameters(self) -> None:
-        """Return to the start, and forget the history."""
-        self.method.reset_parameters()
-        self.history, self._adam, self._cache = [], {}, Cache()
+    def save(self, path: str | os.PathLike) -> None:
+        """Write one file, atomically. It includes the edges, and any training labels."""
+        from pyg_danrl.storage.file import write_model
 
-    def forward(self, batch: Any = None) -> Tensor:
-        """The embeddings of all nodes, or of those in ``batch`` (an index or a mask).
+        write_model(path, self)
 
-        They have gradients. To use them elsewhere, call ``embeddings()``.
-        """
-        nodes = None if batch is None else self._nodes(batch, "batch")
-        index = None if nodes is None else nodes.flatten()
-        z = self.method(index)
-        if (carried := self._carried()) is not None:
-            stored = carried["embeddings"] if index is None else carried["embeddings"][index]
-            z = stored.to(z) + (z - z.detach())
-        require_finite(z, "embeddings")
-        return z if nodes is None else z.reshape(*nodes.shape, self.embedding_dim)
+    @classmethod
+    def load(cls, path: str | os.PathLike) -> Self:
+        """Read a file that any release wrote, onto the CPU. It runs no code from the file."""
+        from pyg_danrl.storage.file import read_model
 
-    @plain_mode()
-    def embeddings(self) -> Tensor:
-        """All embeddings, without gradients. They are computed once for each state of the model."""
-        results = self._cache.valid(self.parameters())
-        z, version = results.get("embeddings", (None, None))
-        if z is None or z._version != version:  # The caller may have changed them in place.
-            z = self().detach()
-            results["embeddings"] = z, z._version
-            results.pop("search", None)
-        return z
-
-    @plain_mode()
-    def embed(
-        self,
-        x: Tensor | None,
-        edge_index: Tensor | None = None,
-        edge_weight: Tensor | None = None,
-        *,
-        node_type: Tensor | None = None,
-    ) -> Tensor:
-        """Embed unseen nodes without changing the model. To keep them, call ``update()``.
-
-        Args:
-            x: Their features, prepared as the others were, or ``None`` if the model has none.
-            edge_index: Their edges, to old nodes or to each other, in either direction. Row
-                ``i`` of ``x`` is node ``num_nodes + i``. Edges among old nodes are ignored.
-            edge_weight: The weights of those edges, by default the graph's typical one.
-            node_type: Their types, if the graph has several.
-        """
-        unseen = read_unseen(self.graph, self.num_features, x, edge_index, edge_weight, node_type)
-        z = self.method.embed(*unseen)
-        if (carried := self._carried()) is not None:  # Its rows need not have length 1.
-            z = z * carried["embeddings"].norm(dim=1).median()
-        return require_finite(z, "embeddings")
-
-    @plain_mode()
-    def most_similar(
-        self, nodes: Any, k: int = 5, dst_index: Any = None, *, exclude_edges: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        """The cosines and ids of the ``k`` other nodes that are most like each of ``nodes``.
-
-        Where too few nodes remain, the score is ``-inf`` and the id is -1. A node with neither
-        edges nor features is like no other. To recommend links, use ``LinkPredictor``.
-
-        Args:
-            nodes: Node ids or a mask, or else floating-point vectors to search by.
-            k: The number of nodes to find.
-            dst_index: The nodes to choose from, by default all.
-            exclude_edges: Leave out each node's neighbours.
-        """
-        z = self.embeddings()
-        results = self._cache.results
-        if "search" not in results:
-            known, unit = self.method.known(), self.method.has_unit_rows and not self._carried()
-            results["search"] = SimilaritySearch(z, self.graph.adjacency, known, unit)
-        return results["search"](nodes, k, dst_index, exclude_edges)
-
-    def loader(self, **kwargs: Any) -> DataLoader:
-        """Batches of ``(pos_rw, neg_rw)`` for ``loss()``. Arguments go to ``DataLoader``.
-
-        ``pos_rw`` has a whole walk in each row. ``neg_rw`` has a row for each node of the batch:
-        the node, then its negative samples. With workers, the model must be on the CPU now.
-        """
-        nodes: Any = range(self.num_nodes)
         with plain_mode():
-            return DataLoader(nodes, collate_fn=self.method.sampler(), **kwargs)
+            return read_model(path, cls.kind)
 
-    def loss(self, pos_rw: Tensor, neg_rw: Tensor) -> Tensor:
-        """The weighted sum of ``loss_terms()``. On a CPU, raises if it is not finite."""
-        return weighted_sum(self.loss_terms(pos_rw, neg_rw), self.method.loss_weights())
+    def state(self) -> dict[str, Any]:
+        """All that the model is, apart from its layers."""
+        return {name: getattr(self, name) for name in self.state_names}
 
-    def loss_terms(self, pos_rw: Tensor, neg_rw: Tensor) -> dict[str, Tensor]:
-        """Each term of the loss on one batch, unweighted."""
-        return self.method.loss_terms(pos_rw, neg_rw)
+    def results(self) -> dict[str, Tensor]:
+        """What a file holds so that it answers at once, and alike in every release."""
+        return {}
 
-    def optimizer(self, lr: float = 0.01) -> torch.optim.Optimizer:
-        """Adam for this model, which also takes the sparse gradients of ``sparse=True``."""
-        return MixedAdam(self, lr)
+    @classmethod
+    def restored(
+        cls, state: dict[str, Any], weights: dict[str, Tensor], results: dict[str, Tensor]
+    ) -> Self:
+        """The model with this ``state()``, these ``weights()`` and these ``results()``."""
+        model = cls.__new__(cls)  # As in unpickling: the constructor would set up afresh.
+        Model.__init__(model, state["graph"], state["options"])
+        vars(model).update(state)
+        with torch.random.fork_rng(devices=[]):
+            model._build_layers()
+        for name, tensor in model.weights().items():
+            tensor.data = weights[name]
+        model._valid_results().update(results)
+        return model
 
-    def test(
-        self,
-        train_z: Tensor,
-        train_y: Tensor,
-        test_z: Tensor,
-        test_y: Tensor,
-        solver: str = "lbfgs",
-        *args: Any,
-        **kwargs: Any,
-    ) -> float:
-        """The test accuracy of a logistic regression on the embeddings, as in ``Node2Vec``."""
-        from sklearn.linear_model import LogisticRegression  # Slow to import.
-
-        arrays = [t.detach().cpu().numpy() for t in (train_z, train_y, test_z, test_y)]
-        classifier = LogisticRegression(*args, solver=solver, **kwargs).fit(*arrays[:2])
-        return float(classifier.score(*arrays[2:]))
-
-    def export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        header = {
-            "method": self.method.name,
-            "options": asdict(self.options),
-            "retired_options": self.retired_options,
-            "num_features": self.num_features,
-            "history": self.history,
-        }
-        tensors = prefixed("constants", self.method.constants())
-        tensors |= prefixed("weights", self.method.weights()) | prefixed("adam", self._adam)
-        return header, tensors | prefixed("carried", self._carried() or {})
+    def weights(self) -> dict[str, Tensor]:
+        """The layers' parameters and buffers."""
+        return dict([*self.named_parameters(), *self.named_buffers()])
 
     def __repr__(self) -> str:
-        form = ".paper" if self.method.name == "paper" else ""
-        return f"{type(self).__name__}{form}({self.num_nodes}, {self.embedding_dim})"
+        return f"{type(self).__name__}({self.num_nodes}, {self.embedding_dim})"
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy computes its results afresh, unless they were carried over."""
-        return vars(self) | ({} if self._carried() else {"_cache": Cache()})
+    def _build_layers(self) -> None:
+        """Make the layers, in the shapes that ``state()`` implies."""
+        raise NotImplementedError
 
-    def _restore_method(
-        self,
-        graph: Graph,
-        build: Callable[[dict[str, Tensor] | None], Method],
-        header: dict[str, Any],
-        tensors: dict[str, Tensor],
-    ) -> None:
-        """A migrated file may hold a model's results without the means to compute them. The model
-        then gives those until it changes, and starts from the encoder that comes nearest."""
-        weights, carried = section(tensors, "weights"), section(tensors, "carried")
-        if weights:
-            method = build(section(tensors, "constants")).to(next(iter(weights.values())).dtype)
-            for name, weight in method.weights().items():
-                weight.copy_(weights[name])
-        else:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(0)
-                method = build(None)
-                method.imitate(normalize(carried["embeddings"].float()))
-            method.to(carried["embeddings"].dtype)
-        if graph.x is not None:  # A migrated file may hold the only copy of the features.
-            method.graph = graph
-        self._start(method, header["num_features"])
-        self.history, self.retired_options = header["history"], header["retired_options"]
-        self._adam = section(tensors, "adam")
-        if carried:
-            self._cache.valid(self.parameters())["carried"] = carried
+    @contextmanager
+    def _draft(self) -> Iterator[Self]:
+        """A copy to change, which takes this model's place only if nothing fails."""
+        draft = copy.copy(self)
+        for name in ("_modules", "_parameters", "_buffers", "history"):
+            vars(draft)[name] = copy.deepcopy(vars(self)[name])
+        draft._forget()
+        yield draft
+        vars(self).update(vars(draft))
 
-    def _carried(self) -> dict[str, Tensor] | None:
-        if "carried" not in self._cache.results:
-            return None
-        return self._cache.valid(self.parameters()).get("carried")
+    def _follow(self, data: Any, force: bool) -> Graph:
+        """Take today's graph, and remember the edges that are gone. Returns it with its ``x``."""
+        graph = read_successor(data, self.graph, force=force)
+        self.removed = removed_edges(self.removed, self.graph, graph)
+        self.graph = replace(graph, x=None) if self.graph.x is None else graph
+        return graph
 
-    def _forget_results(self) -> None:
-        """For a change that the parameters do not show."""
-        for name in ("embeddings", "search"):
-            self._cache.results.pop(name, None)
+    def _cached(self, name: str, compute: Callable[[], T]) -> T:
+        """A result that is computed once for each state of the weights."""
+        results = self._valid_results()
+        if name not in results:
+            with plain_mode():
+                results[name] = compute()
+        return results[name]
 
-    def _replace_method(self, method: Method) -> None:
-        self.method, self._cache = method, Cache()
+    def _valid_results(self) -> dict[str, Any]:
+        """It compares the weights' values, since fused optimisers leave no other trace."""
+        now, (before, results) = [t.detach() for t in self.weights().values()], self._cache
+        if len(now) != len(before) or not all(map(torch.equal, now, before)):
+            results = {}
+            with plain_mode():
+                self._cache = [tensor.clone() for tensor in now], results
+        return results
 
-    def _nodes(self, nodes: Any, name: str) -> Tensor:
-        return read_nodes(nodes, self.num_nodes, name, self.graph.device)
+    def _forget(self) -> None:
+        """Drop the results, and all that was derived from the state."""
+        self._cache: tuple[list[Tensor], dict[str, Any]] = [], {}
+        self._derived: dict[str, Any] = {}
+
+    def _derive(self, name: str, compute: Callable[[], T]) -> T:
+        """Something that follows from the state alone, and is computed when it is first needed."""
+        derived = self._derived
+        if name not in derived:
+            with plain_mode():
+                derived[name] = compute()
+        return derived[name]
 
     @contextmanager
     def _at_full_precision(self) -> Iterator[None]:
         """Half precision is too coarse to train in."""
         dtype = next(self.parameters()).dtype
-        if dtype in (torch.float32, torch.float64):
-            yield
-            return
-        self.float()
+        self.to(torch.promote_types(dtype, torch.float32))
         try:
             yield
         finally:
             self.to(dtype)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """``to()`` and its like come here. The graph follows a move, and keeps its own type."""
-        carried, before = self._carried(), next(self.parameters())
-        was = before.dtype, before.device
+        """``to()`` and its like come here. The state follows a move, and keeps its own types."""
+        before = next(self.parameters())
+        after = fn(before.new_zeros(1))
+        if (after.device, after.dtype) == (before.device, before.dtype):
+            return super()._apply(fn, recurse)
+        check_device(after.device)
+        state = self.state()
+        if after.device != before.device:
+            state = map_tensors(lambda tensor: to_device(tensor, after.device), state)
+        results = {k: fn(t) for k, t in self._valid_results().items() if isinstance(t, Tensor)}
         super()._apply(fn, recurse)
-        now = next(self.parameters())
-        if was != (now.dtype, now.device):
-            self.method.move(self.graph.to(now.device))
-            self._adam = {name: t.cpu() for name, t in self._adam.items()}  # Until the next fit().
-            self._cache = Cache()
-            if carried:
-                self._cache.valid(self.parameters())["carried"] = {
-                    name: fn(value) for name, value in carried.items()
-                }
+        vars(self).update(state)
+        self._forget()
+        self._valid_results().update(results)
         return self
 
-    def _load_from_state_dict(self, *args: Any) -> None:
-        self._cache = Cache()
-        super()._load_from_state_dict(*args)
+    # The weights mean nothing without the state, which also records what they have learnt from.
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.update({f"{prefix}state/{k}": t for k, t in flatten(self.state()).items()})
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        from pyg_danrl.storage.file import STATE_CLASSES
+
+        keys = [key for key in state_dict if key.startswith(f"{prefix}state/")]
+        flat = {key.removeprefix(f"{prefix}state/"): state_dict.pop(key) for key in keys}
+        if STRUCTURE not in flat:
+            raise ValueError("The weights alone do not make a model: pass a whole state_dict()")
+        state = unflatten(flat, STATE_CLASSES)
+        if state["graph"].num_nodes != self.num_nodes:
+            raise ValueError(
+                f"The state_dict is for {state['graph'].num_nodes} nodes, and this model has "
+                f"{self.num_nodes}: use save(), load() and update() to change graphs"
+            )
+        device = self.graph.device
+        vars(self).update(map_tensors(lambda tensor: to_device(tensor, device), state))
+        self._forget()
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def keywords(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A constructor's options, from its ``locals()``, so that its signature declares them."""
+    not_options = ("self", "data", "device", "progress", "train_mask", "p", "q", "__class__")
+    options = {name: value for name, value in arguments.items() if name not in not_options}
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in options.items()}

@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, pad
 
 
 class Operator(ABC):
@@ -98,6 +98,12 @@ class Sparse(Operator):
         return cls(_pointers(row.bincount(minlength=shape[0])), col, value, shape[1])
 
     @classmethod
+    def one_hot(cls, col: Tensor, num_cols: int) -> Self:
+        """A 1 in each row, at its entry of ``col``."""
+        rowptr = torch.arange(len(col) + 1, device=col.device)
+        return cls(rowptr, col, torch.ones_like(col, dtype=torch.float32), num_cols)
+
+    @classmethod
     def from_dense(cls, matrix: Tensor) -> Self:
         row, col = matrix.nonzero().T.contiguous()
         return cls.from_entries(row, col, matrix[row, col], (matrix.size(0), matrix.size(1)))
@@ -115,6 +121,11 @@ class Sparse(Operator):
         """The number of entries in each row."""
         return self.rowptr.diff()
 
+    @cached_property
+    def is_uniform(self) -> bool:
+        """Whether all entries are equal."""
+        return len(self.value) == 0 or bool(torch.eq(*self.value.aminmax()))
+
     @property
     def row(self) -> Tensor:
         """The row of each entry."""
@@ -123,7 +134,7 @@ class Sparse(Operator):
     @cached_property
     @torch.inference_mode(False)  # Autograd may meet the cached result later.
     def T(self) -> "Sparse":
-        order = self.col.argsort(stable=True)
+        order = self.col.int().argsort(stable=True)
         rowptr = _pointers(self.col.bincount(minlength=self.num_cols))
         return Sparse(rowptr, self.row[order], self.value[order], self.shape[0])
 
@@ -195,15 +206,31 @@ class Sparse(Operator):
         )
 
     def row_sums(self) -> Tensor:
+        if self.is_uniform:
+            return self.counts * self.value[:1].sum()
         return self.value.new_zeros(self.shape[0]).index_add_(0, self.row, self.value)
+
+    def at(self, row: Tensor, col: Tensor) -> Tensor:
+        """The entry at each pair, or 0."""
+        keys = pad(self.row * self.num_cols + self.col, (0, 1), value=2**62)
+        wanted = row * self.num_cols + col
+        places = torch.searchsorted(keys, wanted)
+        return pad(self.value, (0, 1))[places] * (keys[places] == wanted)
 
     def contains(self, row: Tensor, col: Tensor) -> Tensor:
         """Whether each pair is an entry. It reads only the rows that are asked about."""
         distinct, row = row.unique(return_inverse=True)
-        part = self.select(distinct)
-        keys, wanted = part.row * self.num_cols + part.col, row * self.num_cols + col
-        keys = torch.cat([keys, keys.new_full((1,), len(distinct) * self.num_cols)])
-        return keys[torch.searchsorted(keys, wanted)] == wanted
+        return self.select(distinct).at(row, col) != 0
+
+    def only_columns(self, columns: Tensor) -> "Sparse":
+        """These sorted columns alone, numbered afresh."""
+        place = positions(self.col, columns, self.num_cols)
+        return Sparse(self.rowptr, place, self.value, len(columns)).filter(place >= 0)
+
+    def grown(self, num_nodes: int) -> "Sparse":
+        """A square matrix with empty rows and columns added, up to ``num_nodes``."""
+        rowptr = pad(self.rowptr, (0, num_nodes - self.shape[0]), value=len(self.col))
+        return Sparse(rowptr, self.col, self.value, num_nodes)
 
     def to_dense(self) -> Tensor:
         return self.value.new_zeros(self.shape).index_put_((self.row, self.col), self.value)
@@ -221,6 +248,28 @@ def inverse(values: Tensor) -> Tensor:
     return values.reciprocal().masked_fill_(values == 0, 0)
 
 
+def unit_rows(x: Matrix) -> Matrix:
+    """Each row at length 1, or 0. Dividing by its peak first keeps the squares in range."""
+    if isinstance(x, Sparse):
+        row, zeros = x.row, x.value.new_zeros(x.shape[0])
+        value = x.value / _or_one(zeros.scatter_reduce(0, row, x.value.abs(), "amax"))[row]
+        return x.with_values(value / _or_one(zeros.index_add(0, row, value.square()).sqrt())[row])
+    if x.value.numel() == 0:
+        return x
+    peak = torch.maximum(x.value.amax(1, keepdim=True), -x.value.amin(1, keepdim=True))
+    value = x.value.detach() / _or_one(peak.detach())
+    return Dense(value.div_(_or_one(value.norm(dim=1, keepdim=True))))
+
+
+def positions(wanted: Tensor, among: Tensor, bound: int) -> Tensor:
+    """The place of each wanted id in the sorted ``among``, or -1. All ids are below ``bound``."""
+    if bound > 64 * (len(wanted) + len(among)):
+        places = torch.searchsorted(among, wanted)
+        return places.where(pad(among, (0, 1), value=-1)[places] == wanted, -1)
+    places = torch.arange(len(among), device=among.device)  # A table is faster than a search.
+    return among.new_full((bound,), -1).index_copy_(0, among, places).index_select(0, wanted)
+
+
 def row_blocks(num_rows: int, width: int, entries: int = 2**20) -> list[slice]:
     """Slices of about ``entries`` numbers each, which stay in the cache and reuse memory."""
     height = max(entries // max(width, 1), 1)
@@ -229,3 +278,7 @@ def row_blocks(num_rows: int, width: int, entries: int = 2**20) -> list[slice]:
 
 def _pointers(counts: Tensor) -> Tensor:
     return torch.cat([counts.new_zeros(1), counts.cumsum(0)])
+
+
+def _or_one(divisors: Tensor) -> Tensor:
+    return divisors.masked_fill(divisors == 0, 1)

@@ -1,96 +1,100 @@
-"""Nearest neighbours by cosine: exact where that is cheap, and else to a measured recall."""
+"""The largest inner products: exactly, or through an inverted file where that would be slow."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize, pad
 
-from pyg_danrl.ops.approximate_search import searches_for
-from pyg_danrl.ops.cells import CellIndex
-from pyg_danrl.ops.exact_search import ExactIndex, top_k
-from pyg_danrl.ops.matrix import Dense, Matrix, Sparse
+from pyg_danrl.ops.matrix import Sparse, row_blocks
 
-__all__ = ["CellIndex", "nearest_keys", "nearest_neighbors", "top_k", "unit_rows"]
-
-_SMALL_COST = 3e10  # An exact search of under a second.
-_SAMPLE_SIZE = 1000
-_SAMPLE_RECALL = 0.93  # Three standard errors above the 90% that is promised.
-_EFFORTS = [round(4 * 1.5**step) for step in range(20)]
+CELL_SIZE = 2048  # Keys in a mean cell. Smaller cells would cost more to build than they save.
+PROBES = 6  # Cells that a query reads. With no more cells than that, the search is exact.
 
 
-def unit_rows(x: Matrix) -> Matrix:
-    """Each row at length 1, or 0. Dividing by its peak first keeps the squares in range."""
-    if isinstance(x, Sparse):
-        row, zeros = x.row, x.value.new_zeros(x.shape[0])
-        value = x.value / _or_one(zeros.scatter_reduce(0, row, x.value.abs(), "amax"))[row]
-        return x.with_values(value / _or_one(zeros.index_add(0, row, value.square()).sqrt())[row])
-    if x.value.numel() == 0:
-        return x
-    peak = torch.maximum(x.value.amax(1, keepdim=True), -x.value.amin(1, keepdim=True))
-    value = x.value.detach() / _or_one(peak.detach())
-    return Dense(value.div_(_or_one(value.norm(dim=1, keepdim=True))))
+def top_k(
+    queries: Tensor,
+    keys: Tensor,
+    k: int,
+    barred: Sparse | None = None,
+    allowed: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The ``k`` largest entries in each row of ``queries @ keys.T``, and their columns.
 
-
-@torch.no_grad()
-def nearest_keys(queries: Matrix, keys: Matrix, k: int) -> Sparse:
-    """The ``k`` largest positive entries in each row of ``queries @ keys.T``, found exactly."""
-    return _positive(*ExactIndex(keys).search(queries, k), keys.shape[0])
-
-
-@torch.no_grad()
-def nearest_neighbors(x: Matrix, k: int) -> Sparse:
-    """For unit rows ``x``, the cosines to each row's ``k`` nearest others, where positive.
-
-    On a large input, at least 90% of them are the true ones. No global generator is used.
+    It leaves out the entries of ``barred`` and the keys outside the mask ``allowed``. Where too
+    few remain, the score is ``-inf`` and the column is -1.
     """
-    n, used = x.shape[0], _nonzero_rows(x)
-    if len(used) < n:
-        found = nearest_neighbors(x.select(used), k)
-        return Sparse.from_entries(used[found.row], used[found.col], found.value, (n, n))
-    exact, k = ExactIndex(x), min(k, max(n - 1, 0))
-    approximate = _approximate(x, k, exact) if n * exact.cost > _SMALL_COST else None
-    scores, columns = approximate or exact.search(x, k + 1)
-    return _positive(*_without_self(scores, columns, torch.arange(n, device=x.device)), n)
+    scores = queries.new_empty(len(queries), k)
+    columns = torch.empty_like(scores, dtype=torch.long)
+    left_out = None if allowed is None else (~allowed).nonzero()[:, 0]
+    for rows in row_blocks(len(queries), min(len(keys), 2**16), 2**22):
+        products = queries[rows] @ keys.T
+        if left_out is not None:
+            products.index_fill_(1, left_out, -torch.inf)
+        if barred is not None:
+            pairs = barred.select(rows)
+            products[pairs.row, pairs.col] = -torch.inf
+        scores[rows], columns[rows] = largest(products, k)
+    return scores, columns
 
 
-def _approximate(x: Matrix, k: int, exact: ExactIndex) -> tuple[Tensor, Tensor] | None:
-    """Work harder until a sample's recall is enough, or the exact search would be cheaper."""
-    n = x.shape[0]
-    plans = [
-        (way.cost(effort), way, effort) for way in searches_for(x, k + 1) for effort in _EFFORTS
-    ]
-    plans = sorted((plan for plan in plans if plan[0] < exact.cost), key=lambda plan: plan[0])
-    if not plans:
-        return None
-    sample = torch.randperm(n, generator=torch.Generator().manual_seed(1), device="cpu")
-    sample = sample[:_SAMPLE_SIZE].to(x.device)
-    true = _without_self(*exact.search(x.select(sample), k + 1), sample)[0]
-    # Counting by score lets any one of several equal neighbours do.
-    bar, wanted = (true[:, -1:] - 1e-6).clamp(min=0), (true > 0).sum()
-    for _, search, effort in plans:
-        found = _without_self(*search(sample, effort), sample)[0]
-        if (found > bar).sum() >= _SAMPLE_RECALL * wanted:
-            return search(torch.arange(n, device=x.device), effort)
-    return None
+def largest(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """``topk`` of each row, filled up with ``-inf`` at the place -1."""
+    if values.size(1) < k:
+        values = pad(values, (0, k - values.size(1)), value=-torch.inf)
+    best, places = values.topk(k)
+    return best, places.masked_fill_(best == -torch.inf, -1)
 
 
-def _nonzero_rows(x: Matrix) -> Tensor:
-    sizes = x.filter(x.value != 0).counts if isinstance(x, Sparse) else x.value.norm(dim=1)
-    return sizes.nonzero()[:, 0]
+@dataclass(frozen=True, eq=False)
+class InvertedFile:
+    """Keys in k-means cells. A query reads only the cells whose centroids are nearest."""
+
+    centroids: Tensor
+    cell: Tensor  # Of each key.
+
+    @classmethod
+    def fit(cls, keys: Tensor, cell_size: int = CELL_SIZE) -> Self:
+        """For keys of length 1 or 0. It draws from no global generator."""
+        count = len(keys) // cell_size
+        if count <= PROBES:
+            return cls(keys.new_zeros(1, keys.size(1)), keys.new_zeros(len(keys), dtype=torch.long))
+        order = torch.randperm(len(keys), generator=torch.Generator().manual_seed(0))
+        sample = keys[order[: 64 * count].to(keys.device)]
+        centroids = sample[:count]
+        for _ in range(5):
+            nearest = _nearest(sample, centroids)
+            centroids = normalize(centroids.index_add(0, nearest, sample))
+        return cls(centroids, _nearest(keys, centroids))
+
+    def search(
+        self, queries: Tensor, keys: Tensor, k: int, probes: int = PROBES
+    ) -> tuple[Tensor, Tensor]:
+        """As ``top_k(queries, keys, k)``, among each query's nearest cells."""
+        if len(self.centroids) <= probes:
+            return top_k(queries, keys, k)
+        probed = (queries @ self.centroids.T).topk(probes).indices
+        scores = queries.new_full((probed.numel(), k), -torch.inf)
+        found = torch.full_like(scores, -1, dtype=torch.long)
+        for members, visits in zip(self._members, _groups(probed.flatten(), len(self._members)), strict=True):
+            if len(visits) and len(members):
+                scores[visits], places = top_k(queries[visits // probes], keys[members], k)
+                found[visits] = members[places]
+        best, places = largest(scores.view(len(queries), probes * k), k)
+        found = found.view(len(queries), probes * k).gather(1, places.clamp(min=0))
+        return best, found.where(places >= 0, -1)
+
+    @cached_property
+    def _members(self) -> tuple[Tensor, ...]:
+        return _groups(self.cell, len(self.centroids))
 
 
-def _without_self(scores: Tensor, columns: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Drop each row's own column, or its last if equal rows crowded it out."""
-    passed = (columns == rows[:, None]).cumsum(1)[:, :-1] > 0
-    return scores[:, 1:].where(passed, scores[:, :-1]), columns[:, 1:].where(
-        passed, columns[:, :-1]
-    )
+def _nearest(rows: Tensor, centroids: Tensor) -> Tensor:
+    return torch.cat([(block @ centroids.T).max(dim=1).indices for block in rows.split(2**11)])
 
 
-def _positive(scores: Tensor, columns: Tensor, width: int) -> Sparse:
-    columns, order = columns.sort(dim=1)
-    scores = scores.gather(1, order).flatten()
-    rowptr = torch.arange(len(columns) + 1, device=columns.device) * columns.size(1)
-    return Sparse(rowptr, columns.flatten(), scores, width).filter(scores > 0)
-
-
-def _or_one(divisors: Tensor) -> Tensor:
-    return divisors.masked_fill(divisors == 0, 1)
+def _groups(group: Tensor, count: int) -> tuple[Tensor, ...]:
+    """The places at which ``group`` is 0, 1, 2 and so on."""
+    return group.int().argsort(stable=True).split(group.bincount(minlength=count).tolist())

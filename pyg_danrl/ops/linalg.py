@@ -1,17 +1,16 @@
-"""Leading singular directions by subspace iteration, and rotations between spaces."""
+"""Small decompositions. They run on the CPU in float64, which some devices lack."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from pyg_danrl.ops.matrix import Operator
-from pyg_danrl.ops.shard import WHOLE, Shard
 
 _EXTRA_COLUMNS = 8  # They speed up the convergence of the last directions that are kept.
 
 
 def right_singular_vectors(operator: Operator, rank: int, iterations: int) -> Tensor:
-    """The first ``rank`` of them, as columns. Zeros fill up what the operator cannot give."""
+    """The first ``rank`` of them, by subspace iteration. Zeros fill up what does not exist."""
     width = operator.shape[1]
     columns = min(rank + _EXTRA_COLUMNS, width)
     basis = torch.randn(width, columns, dtype=torch.float32, device=operator.device)
@@ -30,17 +29,15 @@ def principal_axes(gram: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     return pad(values * real, padding).to(gram), pad(vectors * real, padding).to(gram)
 
 
-def orthonormalize(columns: Tensor, shard: Shard = WHOLE) -> Tensor:
-    """An orthonormal basis of the columns. Tall ones take Cholesky QR, which is much faster."""
-    if shard.height(columns) <= 8 * columns.size(1):
-        return _plain_qr(columns, shard)
-    # A slight shift makes dependent columns fade, where they would break the factorisation.
-    gram = shard.sum(columns.T @ columns).cpu().double()
+def orthonormalize(columns: Tensor) -> Tensor:
+    """An orthonormal basis of the columns, by Cholesky QR. Dependent columns fade to zero."""
+    gram = (columns.T @ columns).cpu().double()
     gram.diagonal().mul_(1 + 1e-5).add_(1e-7 * gram.diagonal().max() + 1e-30)
-    identity = torch.eye(len(gram), dtype=gram.dtype)
     upper, failed = torch.linalg.cholesky_ex(gram, upper=True)
     if failed:  # Rounding errors add up where many rows are equal, as those of a hub's leaves.
-        return _plain_qr(columns, shard)
+        values, axes = principal_axes(gram, len(gram))
+        return columns @ (axes * values.clamp(min=1e-30).rsqrt()).to(columns)
+    identity = torch.eye(len(gram), dtype=gram.dtype)
     return columns @ torch.linalg.solve_triangular(upper, identity, upper=True).to(columns)
 
 
@@ -50,5 +47,8 @@ def nearest_rotation(matrix: Tensor) -> Tensor:
     return (left @ right).to(matrix)
 
 
-def _plain_qr(columns: Tensor, shard: Shard) -> Tensor:
-    return torch.linalg.qr(shard.whole(columns).cpu()).Q[shard.rows].to(columns.device)
+def least_squares(x: Tensor, y: Tensor, ridge: float) -> Tensor:
+    """The weights that minimise ``‖x w - y‖² + ridge ‖w‖²``."""
+    gram = (x.T @ x).cpu().double()
+    gram.diagonal().mul_(1 + 1e-6).add_(ridge)
+    return torch.linalg.solve(gram, (x.T @ y).cpu().double()).to(x)
