@@ -9,9 +9,6 @@ from hypothesis import strategies as st
 from torch.nn.functional import normalize
 from torch_geometric.data import Data, HeteroData
 
-from pyg_danrl.data.reader import read_graph
-from pyg_danrl.evaluation import class_scores
-
 
 def extension(name):
     """Import torch-cluster or torch-sparse. Where CI has installed them, a skip is a failure."""
@@ -29,6 +26,8 @@ def dense_adjacency(data):
 
 
 def read_adjacency(data):
+    from pyg_danrl.data.reader import read_graph
+
     return read_graph(data, attributes=False).adjacency.to_dense().double()
 
 
@@ -45,6 +44,8 @@ class StubModel:
     """Given embeddings, as if trained on ``data`` and on the labels of ``labelled``."""
 
     def __init__(self, data, z, labelled=()):
+        from pyg_danrl.data.reader import read_graph
+
         self.graph, self.z = read_graph(data), z
         self.labelled = torch.as_tensor(labelled, dtype=torch.long)
 
@@ -85,6 +86,8 @@ def fitted(build, data, steps=3, **options):
 
 
 def micro_f1(z, y):
+    from pyg_danrl.evaluation import class_scores
+
     torch.manual_seed(7)
     return class_scores(z, y, repeats=1, labels_used=False).micro_f1
 
