@@ -1,1 +1,1 @@
-"""Saved models: the file, the graph in it, and the migration of older files."""
+"""Saved models. Only ``legacy`` knows the formats of earlier releases."""

@@ -1,53 +1,78 @@
 """Writes and reads model files.
 
-Format 2 is one safetensors file. Its metadata has the strings ``"format"`` (``"pyg-danrl"``),
-``"version"``, ``"kind"``, ``"header"`` (JSON) and ``"crc32"``. Nothing in it is pickled.
+Format 3 is a safetensors file of one flattened tree: the name of the model's class, its
+``state()``, its ``weights()`` and its ``results()``. Nothing in it is pickled.
 """
 
-import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import is_dataclass
+from pathlib import Path
 from typing import Any
 
+import safetensors.torch
+
+from pyg_danrl.checks import check_options
+from pyg_danrl.nn.base import Model
 from pyg_danrl.storage.atomic import write_atomically
-from pyg_danrl.storage.format1 import migrate
-from pyg_danrl.storage.format1_archive import read_archive
-from pyg_danrl.storage.saved import FORMAT, VERSION, Saved
-from pyg_danrl.storage.tensor_file import read_metadata, read_tensors, write_tensors
+from pyg_danrl.storage.container import CHECKSUM, pack, read_metadata, unpack
+from pyg_danrl.storage.tree import flatten, unflatten
 
-__all__ = ["Saved", "read_file", "write_file"]
-
-_ZIP_OPENING = b"PK\x03\x04"
+VERSION = 3
+METADATA = {"format": "pyg-danrl", "version": str(VERSION)}
 
 
-def write_file(path: str | os.PathLike, saved: Saved) -> None:
-    """Write atomically. Tensors may be on any device, share memory and have any strides."""
-    metadata = {
-        "format": FORMAT,
-        "version": str(saved.version),
-        "kind": saved.kind,
-        "header": json.dumps(saved.header, separators=(",", ":"), default=_plain),
-    }
-    write_atomically(path, lambda file: write_tensors(file, metadata, saved.tensors))
+class _Classes(dict[str, Any]):
+    """A file can name the package's own dataclasses and models, and nothing else."""
+
+    def __missing__(self, name: str) -> Any:
+        for module in [m for key, m in sys.modules.copy().items() if key.startswith("pyg_danrl.")]:
+            found = vars(module).get(name)
+            own = isinstance(found, type) and found.__module__ == module.__name__
+            if own and (is_dataclass(found) or issubclass(found, Model)):
+                return found
+        raise KeyError(name)
 
 
-def read_file(path: str | os.PathLike, kind: str) -> Saved:
-    """Read a model of this ``kind`` onto the CPU. A file of format 1 is migrated."""
-    with open(os.fspath(path), "rb") as file:
-        if file.read(len(_ZIP_OPENING)) != _ZIP_OPENING:
-            with _reading(path):
-                metadata = read_metadata(file)
-            _check_format(path, metadata)
-            with _reading(path):
-                tensors, header = read_tensors(file), json.loads(metadata["header"])
-            _check_kind(path, metadata["kind"], kind)
-            return Saved(kind, header, tensors, int(metadata["version"]))
+STATE_CLASSES = _Classes()
+
+
+class _Refusal(ValueError):
+    """The file is whole, but this call cannot open it."""
+
+
+def write_model(path: str | os.PathLike, model: Model) -> None:
+    # A user's subclass is saved as the package's class that it extends.
+    own = next(cls for cls in type(model).__mro__ if cls.__module__.startswith("pyg_danrl."))
+    tree = {"version": VERSION, "class": own.__name__, "state": model.state()}
+    tree |= {"results": model.results(), "weights": model.weights()}
+    write_atomically(path, pack(flatten(tree), METADATA))
+
+
+def read_model(path: str | os.PathLike, kind: str) -> Any:
+    """Read a model of this ``kind`` onto the CPU, from a file of any format."""
+    content = Path(path).read_bytes()
     with _reading(path):
-        payload = read_archive(path)
-    _check_format(path, payload)
-    _check_kind(path, payload.get("kind"), kind)
-    return migrate(payload)
+        metadata, stored = read_metadata(content), safetensors.torch.load(content)
+        del content
+        if metadata.get("format") == METADATA["format"]:
+            _check_version(int(metadata["version"]))
+        elif CHECKSUM not in stored:
+            raise _Refusal(
+                "is not a pyg-danrl model: load() reads the files of model.save(), and "
+                "model.load_state_dict() takes a state_dict"
+            )
+        # Another program may drop or replace the metadata, but only damage changes a part of it.
+        if 0 < len(METADATA.items() & metadata.items()) < len(METADATA):
+            raise ValueError(f"The metadata is {metadata}")
+        tree = unflatten(unpack(stored), STATE_CLASSES)
+        _check_version(tree["version"])
+        model_class = STATE_CLASSES[tree["class"]]
+        _check_kind(model_class.kind, kind)
+        _check_sizes(tree["state"])
+        return model_class.restored(tree["state"], tree["weights"], tree["results"])
 
 
 @contextmanager
@@ -56,6 +81,8 @@ def _reading(path: str | os.PathLike) -> Iterator[None]:
         yield
     except MemoryError:
         raise
+    except _Refusal as refusal:
+        raise ValueError(f"'{os.fspath(path)}' {refusal}") from None
     except Exception as error:  # A damaged file can raise nearly anything.
         raise ValueError(
             f"'{os.fspath(path)}' is truncated, damaged or not a pyg-danrl model: "
@@ -63,28 +90,23 @@ def _reading(path: str | os.PathLike) -> Iterator[None]:
         ) from error
 
 
-def _check_format(path: str | os.PathLike, metadata: dict[str, Any]) -> None:
-    if metadata.get("format") != FORMAT:
-        raise ValueError(
-            f"'{os.fspath(path)}' is not a pyg-danrl model: load() reads the files of "
-            "model.save(), and model.load_state_dict() takes a state_dict"
-        )
-    with _reading(path):
-        version = int(metadata["version"])
+def _check_version(version: int) -> None:
     if version > VERSION:
-        raise ValueError(
-            f"'{os.fspath(path)}' has the newer format version {version}, and this release "
+        raise _Refusal(
+            f"has the newer format version {version}, unless it is damaged, and this release "
             f"reads up to {VERSION}: upgrade pyg-danrl"
         )
 
 
-def _check_kind(path: str | os.PathLike, found: object, wanted: str) -> None:
+def _check_kind(found: str, wanted: str) -> None:
     if found != wanted:
-        raise ValueError(f"'{os.fspath(path)}' holds a {found}: use {found}.load()")
+        raise _Refusal(f"holds a {found}: use {found}.load()")
 
 
-def _plain(value: Any) -> Any:
-    """Python's own form of a NumPy or torch number."""
-    if not hasattr(value, "tolist"):
-        raise TypeError(f"Only numbers, text, lists and dicts can be saved (got {value!r})")
-    return value.tolist()
+def _check_sizes(state: dict[str, Any]) -> None:
+    """Nothing is allocated for a size that the file merely claims."""
+    graph = state["graph"]
+    check_options(state["options"])
+    for matrix in (relation.matrix for relation in graph.relations):
+        if matrix.rowptr.shape != (graph.num_nodes + 1,) or matrix.num_cols != graph.num_nodes:
+            raise ValueError("A relation does not have the graph's size")
