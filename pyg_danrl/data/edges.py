@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_danrl.data.graph import Graph
 from pyg_danrl.data.nodes import check_range
 from pyg_danrl.data.tensors import LARGEST_VALUE, Device, as_floats, as_tensor, extremes
 from pyg_danrl.ops.matrix import Sparse
@@ -52,7 +51,8 @@ def read_weights(weight: Any, edge_index: Tensor, name: str = "edge_weight") -> 
         if not 0 <= extreme < LARGEST_VALUE:
             raise ValueError(
                 f"'{name}' must be finite, with no negative or NaN value (found {extreme}): "
-                "drop those edges, or map the weights to positive strengths"
+                "map the weights to positive strengths. Give dislikes a relation of their own, or "
+                "drop them and pass them to recommend(exclude=...)"
             )
     return weight.clone()
 
@@ -93,28 +93,3 @@ def _is_symmetric(matrix: Sparse) -> bool:
         and torch.equal(row.index_select(0, upper), col.index_select(0, lower))
         and (low == high or torch.equal(value.index_select(0, upper), value.index_select(0, lower)))
     )
-
-
-@torch.inference_mode(False)
-def read_new_edges(edge_index: Any, edge_weight: Any, graph: Graph, num_new: int) -> Sparse:
-    """The adjacency rows of unseen nodes, of shape ``[num_new, graph.num_nodes + num_new]``.
-
-    The new nodes are numbered from ``graph.num_nodes`` upwards. Edges among old nodes are ignored.
-    """
-    first, total = graph.num_nodes, graph.num_nodes + num_new
-    edge_index = read_pairs(edge_index, total, "edge_index", graph.device)
-    weight = read_weights(edge_weight, edge_index).to(graph.adjacency.value.dtype)
-    is_new = (edge_index >= first).any(dim=0)
-    if len(is_new) and not is_new.any():
-        raise ValueError(
-            f"No edge of 'edge_index' touches a new node (its largest id is {edge_index.max()}): "
-            f"number the new nodes from num_nodes = {first} upwards"
-        )
-    if edge_weight is None and len(weight):
-        weight *= graph.typical_weight
-    # Among the nodes that occur, so that the cost does not grow with the graph.
-    nodes, local = edge_index[:, is_new].unique(return_inverse=True)
-    part = symmetrize(directed_adjacency(local, weight[is_new], len(nodes)))
-    part = part.filter(nodes[part.row] >= first)
-    row, col = nodes[part.row] - first, nodes[part.col]
-    return Sparse.from_entries(row, col, part.value, (num_new, total))

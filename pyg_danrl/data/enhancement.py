@@ -4,7 +4,7 @@ import struct
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from pyg_danrl.data.graph import Enhancement
 
@@ -20,12 +20,13 @@ def encode_enhancement(settings: Enhancement, num_nodes: int, device: torch.devi
     return torch.tensor([*bits, int(settings.top_k or 0)], device=device).repeat(num_nodes, 1)
 
 
-def read_enhancement(data: Data) -> Enhancement | None:
+def read_enhancement(data: Data | HeteroData) -> Enhancement | None:
     """The settings of the transform that ``data`` went through, if any."""
-    if ENHANCEMENT_KEY not in data:
+    parts = [store[ENHANCEMENT_KEY] for store in data.node_stores if ENHANCEMENT_KEY in store]
+    if not parts:
         return None
-    rows = data[ENHANCEMENT_KEY]
-    if isinstance(rows, Tensor) and rows.shape[1:] == (3,):
+    if all(isinstance(part, Tensor) and part.shape[1:] == (3,) for part in parts):
+        rows = torch.cat(parts)
         rows = rows[rows.any(dim=1)]  # Transforms that add nodes pad with zeros.
         if len(rows) and (rows == rows[0]).all():
             eta, psi, top_k = rows[0].tolist()

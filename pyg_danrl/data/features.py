@@ -1,9 +1,11 @@
 """Reads node features."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pyg_danrl.data.tensors import LARGEST_VALUE, Device, as_floats, as_tensor, extremes
 from pyg_danrl.ops.matrix import Dense, Matrix, Sparse, row_blocks
@@ -46,20 +48,33 @@ def read_features(
     return matrix
 
 
-@torch.inference_mode(False)
 def separate_types(x: Matrix, node_type: Tensor, num_types: int) -> Matrix:
     """Give each type columns of its own: feature ``j`` moves to ``type * width + j``."""
     if num_types == 1:
         return x
-    low, high = extremes(node_type)
-    if low < 0 or high >= num_types:
-        raise ValueError(
-            f"'node_type' holds {low if low < 0 else high}, but the graph has {num_types} types: "
-            f"number them from 0 to {num_types - 1}"
-        )
-    x = x if isinstance(x, Sparse) else Sparse.from_dense(x.value)
-    col = x.col + (node_type.to(x.device) * x.num_cols)[x.row]
+    x = _as_sparse(x)
+    col = x.col + (node_type * x.num_cols)[x.row]
     return Sparse(x.rowptr, col, x.value, num_types * x.num_cols)
+
+
+def join_types(blocks: Sequence[Matrix], node_type: Tensor) -> Matrix:
+    """One matrix from each type's own. A type without features has a block without columns."""
+    if len(blocks) == 1:
+        return blocks[0]
+    parts, columns, width = list(map(_as_sparse, blocks)), [], 0
+    for part in parts:
+        columns.append(part.col + width)
+        width += part.num_cols
+    rowptr = pad(torch.cat([part.counts for part in parts]).cumsum(0), (1, 0))
+    x = Sparse(rowptr, torch.cat(columns), torch.cat([part.value for part in parts]), width)
+    if (node_type.diff() >= 0).all():
+        return x
+    return x.select(node_type.argsort(stable=True).argsort())
+
+
+def empty_matrix(num_nodes: int, width: int, device: Device) -> Sparse:
+    rowptr = torch.zeros(num_nodes + 1, dtype=torch.long, device=device)
+    return Sparse(rowptr, rowptr[:0], rowptr[:0].float(), width)
 
 
 def without_filler(values: Tensor, types: Tensor, fill: float) -> Tensor:
@@ -74,6 +89,10 @@ def without_filler(values: Tensor, types: Tensor, fill: float) -> Tensor:
     values = values.clone()
     values[~torch.isin(types, types[~filler].unique())] = fill
     return values
+
+
+def _as_sparse(x: Matrix) -> Sparse:
+    return x if isinstance(x, Sparse) else Sparse.from_dense(x.value)
 
 
 def _from_sparse(x: Tensor, device: Device) -> Sparse:

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Self
+from typing import Self, TypeAlias
 
 import torch
 from torch import Tensor
 
 from pyg_danrl.checks import check_integer, check_number
 from pyg_danrl.ops.matrix import Matrix, Sparse
+
+EdgeType: TypeAlias = tuple[str, str, str] | int | None  # In a HeteroData, a Data, or neither.
 
 
 @dataclass(frozen=True)
@@ -57,18 +59,33 @@ class Relation:
     matrix: Sparse
     directed: bool = False
     events: Events | None = None
-    edge_type: tuple[str, str, str] | int | None = None  # The user's key for it,
-    reverse_type: tuple[str, str, str] | int | None = None  # and for its mirror image.
+    edge_type: EdgeType = None  # The user's key for it,
+    reverse_type: EdgeType = None  # and for its mirror image.
 
     @cached_property
     def undirected(self) -> Sparse:
         return self.matrix.merge(self.matrix.T, "amax") if self.directed else self.matrix
+
+    @cached_property
+    def typical_weight(self) -> float:
+        return typical_weight(self.matrix)
 
     def with_events(self, events: Events) -> Self:
         """This relation with only these events. Repeats of a pair add up."""
         matrix = Sparse.from_entries(*events.edge_index, events.weight, self.matrix.shape)
         matrix = matrix if self.directed else matrix + matrix.T
         return replace(self, matrix=matrix, events=events)
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureProfile:
+    """Enough of one type's features to recognise them tomorrow."""
+
+    nodes: Tensor  # A sample of the type's nodes,
+    columns: Tensor  # and the columns that they fill most.
+    log_sizes: Tensor  # For each column and then for all, the mean logarithm of its non-zeros,
+    counts: Tensor  # and their number.
+    sketch: Tensor  # A few projections of each node's row.
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +102,10 @@ class Graph:
     x: Matrix | None = None  # Each type has columns of its own, in the order of the types.
     feature_counts: tuple[int, ...] = (0,)  # Their numbers. They stay when a model drops ``x``.
     enhancement: Enhancement | None = None
-    end_time: float | None = None  # Of the last event, in the user's unit.
+    end_time: float | None = None  # Of the last event that was ever read, in the user's unit.
+    start_time: float | None = None  # Of the first event.
+    directed: bool = False  # Whether edges within a type keep their direction.
+    profiles: tuple[FeatureProfile, ...] = ()  # They stay when a model drops ``x``.
 
     @property
     def num_nodes(self) -> int:
@@ -113,6 +133,15 @@ class Graph:
     def members(self) -> tuple[Tensor, ...]:
         """Each type's nodes. In a ``HeteroData``, node i of type t is ``members[t][i]``."""
         return tuple((self.node_type == kind).nonzero()[:, 0] for kind in range(self.num_types))
+
+    @cached_property
+    def linked_types(self) -> Tensor:
+        """Whether relation r has an edge from type s to type t, at ``[r, s, t]``."""
+        shape = len(self.relations), self.num_types, self.num_types
+        linked = torch.zeros(shape, dtype=torch.bool, device=self.device)
+        for table, relation in zip(linked, self.relations, strict=True):
+            table[self.node_type[relation.matrix.row], self.node_type[relation.matrix.col]] = True
+        return linked
 
     def edges(self) -> tuple[Tensor, Tensor]:
         """Each linked pair once, from its lower node to its higher, and its weight."""

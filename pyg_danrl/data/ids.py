@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_danrl.data.graph import Graph, Relation
+from pyg_danrl.data.graph import EdgeType, Graph, Relation
 from pyg_danrl.data.nodes import read_nodes
 
 
@@ -25,8 +25,12 @@ class Ids:
     @classmethod
     def of_ends(cls, graph: Graph, relation: Relation) -> tuple["Ids", "Ids"]:
         """Those of a relation's sources, and of its targets."""
-        if isinstance(relation.edge_type, tuple):
-            return cls(graph, relation.edge_type[0]), cls(graph, relation.edge_type[2])
+        return cls.of_edge_type(graph, relation.edge_type)
+
+    @classmethod
+    def of_edge_type(cls, graph: Graph, edge_type: EdgeType) -> tuple["Ids", "Ids"]:
+        if isinstance(edge_type, tuple):
+            return cls(graph, edge_type[0]), cls(graph, edge_type[2])
         return cls(graph), cls(graph)
 
     def read(self, ids: Any, name: str) -> Tensor:

@@ -1,14 +1,17 @@
-"""Reads the training labels of a ``Data`` object, and no others."""
+"""Reads the training labels of a graph, and no others."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import HeteroData
 
+from pyg_danrl.data.graph import Graph
+from pyg_danrl.data.ids import Ids
 from pyg_danrl.data.nodes import read_mask
-from pyg_danrl.data.tensors import Device, as_tensor
+from pyg_danrl.data.tensors import as_tensor
+from pyg_danrl.ops.modes import plain_mode
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,30 +24,30 @@ class Labels:
     nodes: Tensor
     targets: Tensor
     classes: Tensor
+    node_type: str | None = None  # The labelled type of a HeteroData.
 
     @property
     def multi_label(self) -> bool:
         return self.targets.dim() == 2
 
-    def to(self, device: Device) -> "Labels":
-        return Labels(self.nodes.to(device), self.targets.to(device), self.classes.to(device))
 
-
-@torch.inference_mode(False)
-def read_labels(
-    data: Data, num_nodes: int, train_mask: Any = None, device: Device = None
-) -> Labels:
+@plain_mode()
+def read_labels(data: Any, graph: Graph, train_mask: Any = None) -> Labels:
     """Read ``data.y`` at ``train_mask`` (a mask or an index), by default ``data.train_mask``."""
-    train_mask = data.get("train_mask") if train_mask is None else train_mask
-    if train_mask is None or data.y is None:
+    node_type = _labelled_type(data, train_mask) if graph.hetero else None
+    store, ids = data[node_type] if node_type else data.stores[0], Ids(graph, node_type)
+    train_mask = store.get("train_mask") if train_mask is None else train_mask
+    if train_mask is None or "y" not in store:
         raise ValueError(
             f"'data.{'train_mask' if train_mask is None else 'y'}' is missing: set data.y and "
             "data.train_mask (or pass train_mask=) to say which labels may be used"
         )
-    y = _read_y(data.y, num_nodes, "data.y")
-    nodes = read_mask(train_mask, num_nodes, y.device)
-    labels = _multi_label(y[nodes], nodes) if y.dim() == 2 else _single_label(y[nodes], nodes)
-    return labels.to(device)
+    y = _read_y(store.y, ids.count, "data.y")
+    nodes = read_mask(train_mask, ids.count, y.device)
+    targets, classes = _multi_label(y[nodes]) if y.dim() == 2 else _single_label(y[nodes])
+    nodes = nodes.to(graph.device)
+    nodes = nodes if ids.members is None else ids.members[nodes]
+    return Labels(nodes, targets.to(graph.device), classes.to(graph.device), node_type)
 
 
 def read_known_labels(y: Any, num_nodes: int) -> tuple[Tensor, Tensor]:
@@ -58,7 +61,34 @@ def read_known_labels(y: Any, num_nodes: int) -> tuple[Tensor, Tensor]:
             f"'y' must hold class ids, or 0s and 1s in a column for each class (found "
             f"{y[labels != y][0].item()}): number the classes with integers"
         )
+    if labels.dim() == 1:
+        _refuse_quantities(*labels.unique(return_counts=True), "y")
     return nodes, labels
+
+
+def _labelled_type(data: HeteroData, train_mask: Any) -> str:
+    """The one type with a ``train_mask``, or if the mask is given apart, the one with a ``y``."""
+    with_y, with_mask = (
+        [name for name, store in data.node_items() if key in store] for key in ("y", "train_mask")
+    )
+    found = with_y if train_mask is not None and len(with_y) == 1 else with_mask
+    if len(found) != 1:
+        raise ValueError(
+            f"One node type must have 'y' and 'train_mask' ('y' is on {with_y}, and 'train_mask' "
+            f"on {with_mask}): set them on the type to classify, and on no other"
+        )
+    return found[0]
+
+
+def _refuse_quantities(classes: Tensor, counts: Tensor, name: str) -> None:
+    """Counts and prices take many values, with gaps between them, and often only once."""
+    single = int((counts == 1).sum())
+    if len(classes) > 30 and single > len(classes) / 4 and len(classes) < 0.9 * classes[-1]:
+        raise ValueError(
+            f"'{name}' has {len(classes)} values up to {int(classes[-1])}, of which {single} occur "
+            "once, so it looks like a quantity and not like classes: put it into a few bins with "
+            "torch.bucketize. If they are classes, number them from 0 without gaps"
+        )
 
 
 def _read_y(y: Any, num_nodes: int, name: str) -> Tensor:
@@ -72,7 +102,7 @@ def _read_y(y: Any, num_nodes: int, name: str) -> Tensor:
     return y.squeeze(1) if y.dim() == 2 else y
 
 
-def _single_label(y: Tensor, nodes: Tensor) -> Labels:
+def _single_label(y: Tensor) -> tuple[Tensor, Tensor]:
     bad = y[(y != y.long()) | (y < 0)]
     if len(bad):
         raise ValueError(
@@ -84,10 +114,11 @@ def _single_label(y: Tensor, nodes: Tensor) -> Labels:
         raise ValueError(
             f"'train_mask' must cover at least two classes (got {classes.tolist()}): add labels"
         )
-    return Labels(nodes, targets, classes)
+    _refuse_quantities(classes, targets.bincount(), "data.y")
+    return targets, classes
 
 
-def _multi_label(y: Tensor, nodes: Tensor) -> Labels:
+def _multi_label(y: Tensor) -> tuple[Tensor, Tensor]:
     bad = y[(y != 0) & (y != 1)]
     if len(bad):
         raise ValueError(
@@ -99,4 +130,4 @@ def _multi_label(y: Tensor, nodes: Tensor) -> Labels:
             f"'train_mask' must cover nodes whose labels differ (its {len(y)} nodes' do not): "
             "add labels"
         )
-    return Labels(nodes, y.bool(), torch.arange(y.size(1), device=y.device))
+    return y.bool(), torch.arange(y.size(1), device=y.device)

@@ -1,4 +1,4 @@
-"""Reads selections of nodes, and node types."""
+"""Reads selections of nodes."""
 
 from typing import Any
 
@@ -39,26 +39,6 @@ def read_mask(train_mask: Any, num_nodes: int, device: Device = None) -> Tensor:
     mask = mask.flatten()
     mask = mask.bool() if _is_mask(mask, num_nodes) else mask
     return read_nodes(mask, num_nodes, "train_mask", device).unique()
-
-
-@torch.inference_mode(False)
-def read_node_type(node_type: Any, num_nodes: int, name: str, device: Device = None) -> Tensor:
-    """One type id a node. Names, as ``from_networkx`` leaves them, are numbered in sorted order."""
-    if isinstance(node_type, list) and all(isinstance(kind, str) for kind in node_type):
-        ids = {kind: i for i, kind in enumerate(sorted(set(node_type)))}
-        node_type = [ids[kind] for kind in node_type]
-    node_type = as_tensor(node_type, name)
-    if node_type.shape not in ((num_nodes,), (num_nodes, 1)):
-        raise ValueError(
-            f"'{name}' must have one type for each of the {num_nodes} nodes (got shape "
-            f"{list(node_type.shape)}): update or delete it when the nodes change"
-        )
-    bad = node_type[(node_type != node_type.long()) | (node_type < 0)]
-    if len(bad):
-        raise ValueError(
-            f"'{name}' must hold integers of 0 or more (found {bad[0].item()}): number the types"
-        )
-    return node_type.flatten().long().to(device, copy=True)
 
 
 def check_range(nodes: Tensor, num_nodes: int, name: str) -> None:

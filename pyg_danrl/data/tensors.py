@@ -47,7 +47,22 @@ def as_floats(values: Tensor, device: Device = None) -> Tensor:
     wide = values.dtype == torch.float64
     if values.dtype in (torch.int32, torch.int64):
         wide = max(map(abs, extremes(values))) > _EXACT_IN_FLOAT32
-    return values.to(torch.float64 if wide and _has_float64(device) else torch.float32).to(device)
+    return to_device(values.to(torch.float64 if wide else torch.float32), device)
+
+
+def to_device(tensor: Tensor, device: Device) -> Tensor:
+    """``tensor`` on ``device``, in float32 if it is float64 and the device has no such type."""
+    narrow = tensor.dtype == torch.float64 and not _has_float64(device)
+    return (tensor.float() if narrow else tensor).to(device)
+
+
+def check_device(device: Device) -> None:
+    is_mps = isinstance(device, str | torch.device) and torch.device(device).type == "mps"
+    if is_mps and torch.__version__ < "2.13":
+        raise RuntimeError(
+            f"Before torch 2.13, MPS draws wrong random integers (this is {torch.__version__}): "
+            "upgrade torch, or use the CPU"
+        )
 
 
 def extremes(values: Tensor) -> tuple[float, float]:
