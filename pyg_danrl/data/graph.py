@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_danrl.checks import check_integer, check_number
+from pyg_danrl.data.names import Names
 from pyg_danrl.ops.matrix import Matrix, Sparse
 
 EdgeType: TypeAlias = tuple[str, str, str] | int | None  # In a HeteroData, a Data, or neither.
@@ -106,6 +107,7 @@ class Graph:
     start_time: float | None = None  # Of the first event.
     directed: bool = False  # Whether edges within a type keep their direction.
     profiles: tuple[FeatureProfile, ...] = ()  # They stay when a model drops ``x``.
+    names: Names | None = None  # The user's own ids, if the graph comes from tables.
 
     @property
     def num_nodes(self) -> int:

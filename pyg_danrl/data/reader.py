@@ -14,6 +14,7 @@ from pyg_danrl.data.enhancement import read_enhancement
 from pyg_danrl.data.graph import EdgeType, Enhancement, Graph
 from pyg_danrl.data.leaks import is_sampled, refuse_leaky_split
 from pyg_danrl.data.mirrors import find_mirrors, merge_mirror
+from pyg_danrl.data.names import check_names_continue, read_names
 from pyg_danrl.data.node_types import number_nodes, with_features
 from pyg_danrl.data.profiles import profile_features
 from pyg_danrl.data.relations import relation_name, with_relations
@@ -43,7 +44,10 @@ def read_graph(
         old: An earlier graph, whose numbering, types, features and relations this one must have.
     """
     data = as_data(data)
+    if old:
+        check_names_continue(old.names, data)
     graph, lists = read_lists(data, directed, device, old)
+    graph = replace(graph, names=read_names(data, graph.node_type, graph.hetero))
     enhancement = read_enhancement(data) or (Enhancement() if attributes else None)
     graph = replace(graph, enhancement=old.enhancement if old else enhancement)
     if any(old.feature_counts) if old else enhancement:
