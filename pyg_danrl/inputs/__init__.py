@@ -1,1 +1,1 @@
-"""Turns a graph into the rows of numbers that the default models read."""
+"""What the default models read: features and structure, propagated along the relations."""

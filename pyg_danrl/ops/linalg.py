@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pyg_danrl.ops.matrix import Operator
+from pyg_danrl.ops.matrix import Operator, inverse
 
 _EXTRA_COLUMNS = 8  # They speed up the convergence of the last directions that are kept.
 
@@ -31,14 +31,19 @@ def principal_axes(gram: Tensor, rank: int) -> tuple[Tensor, Tensor]:
 
 def orthonormalize(columns: Tensor) -> Tensor:
     """An orthonormal basis of the columns, by Cholesky QR. Dependent columns fade to zero."""
-    gram = (columns.T @ columns).cpu().double()
-    gram.diagonal().mul_(1 + 1e-5).add_(1e-7 * gram.diagonal().max() + 1e-30)
-    upper, failed = torch.linalg.cholesky_ex(gram, upper=True)
+    return columns @ whitening(columns.T @ columns)
+
+
+def whitening(gram: Tensor) -> Tensor:
+    """The matrix that makes columns with this Gram matrix orthonormal."""
+    shifted = gram.to("cpu", torch.float64, copy=True)
+    shifted.diagonal().mul_(1 + 1e-5).add_(1e-7 * shifted.diagonal().max() + 1e-30)
+    upper, failed = torch.linalg.cholesky_ex(shifted, upper=True)
     if failed:  # Rounding errors add up where many rows are equal, as those of a hub's leaves.
         values, axes = principal_axes(gram, len(gram))
-        return columns @ (axes * values.clamp(min=1e-30).rsqrt()).to(columns)
-    identity = torch.eye(len(gram), dtype=gram.dtype)
-    return columns @ torch.linalg.solve_triangular(upper, identity, upper=True).to(columns)
+        return axes * inverse(values).sqrt()
+    identity = torch.eye(len(gram), dtype=shifted.dtype)
+    return torch.linalg.solve_triangular(upper, identity, upper=True).to(gram)
 
 
 def nearest_rotation(matrix: Tensor) -> Tensor:

@@ -104,6 +104,13 @@ class Sparse(Operator):
         return cls(rowptr, col, torch.ones_like(col, dtype=torch.float32), num_cols)
 
     @classmethod
+    def from_lists(cls, lists: Tensor, num_cols: int, value: Tensor | None = None) -> Self:
+        """From a row of columns for each row, with -1 in its gaps. The entries are 1 by default."""
+        row, place = (lists >= 0).nonzero().T
+        value = torch.ones_like(row, dtype=torch.float32) if value is None else value[row, place]
+        return cls.from_entries(row, lists[row, place], value, (len(lists), num_cols))
+
+    @classmethod
     def from_dense(cls, matrix: Tensor) -> Self:
         row, col = matrix.nonzero().T.contiguous()
         return cls.from_entries(row, col, matrix[row, col], (matrix.size(0), matrix.size(1)))
@@ -221,6 +228,21 @@ class Sparse(Operator):
         """Whether each pair is an entry. It reads only the rows that are asked about."""
         distinct, row = row.unique(return_inverse=True)
         return self.select(distinct).at(row, col) != 0
+
+    def has(self, lists: Tensor) -> Tensor:
+        """Whether each row has the columns in its row of ``lists``. It never has -1."""
+        row = torch.arange(len(lists), device=self.device)[:, None]
+        return (self.at(row, lists.clamp(min=0)) != 0) & (lists >= 0)
+
+    def without(self, lists: Tensor) -> Tensor:
+        """Each row of ``lists``, sorted, with -1 for repeats and for the columns that it has."""
+        lists = lists.sort(dim=1).values
+        repeated = pad(lists, (1, 0), value=-1).diff(dim=1) == 0
+        return lists.masked_fill_(repeated | self.has(lists), -1)
+
+    def pattern(self) -> "Sparse":
+        """A 1 at each entry."""
+        return self.with_values(torch.ones_like(self.col, dtype=torch.float32))
 
     def only_columns(self, columns: Tensor) -> "Sparse":
         """These sorted columns alone, numbered afresh."""

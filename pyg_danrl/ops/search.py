@@ -60,9 +60,9 @@ class InvertedFile:
         """For keys of length 1 or 0. It draws from no global generator."""
         count = len(keys) // cell_size
         if count <= PROBES:
-            return cls(keys.new_zeros(1, keys.size(1)), keys.new_zeros(len(keys), dtype=torch.long))
+            return cls(keys.new_zeros(1, keys.size(1)).float(), keys.new_zeros(len(keys), dtype=torch.long))
         order = torch.randperm(len(keys), generator=torch.Generator().manual_seed(0))
-        sample = keys[order[: 64 * count].to(keys.device)]
+        sample = keys[order[: 64 * count].to(keys.device)].float()
         centroids = sample[:count]
         for _ in range(5):
             nearest = _nearest(sample, centroids)
@@ -74,13 +74,13 @@ class InvertedFile:
     ) -> tuple[Tensor, Tensor]:
         """As ``top_k(queries, keys, k)``, among each query's nearest cells."""
         if len(self.centroids) <= probes:
-            return top_k(queries, keys, k)
+            return top_k(queries, keys.to(queries), k)
         probed = (queries @ self.centroids.T).topk(probes).indices
         scores = queries.new_full((probed.numel(), k), -torch.inf)
         found = torch.full_like(scores, -1, dtype=torch.long)
         for members, visits in zip(self._members, _groups(probed.flatten(), len(self._members)), strict=True):
             if len(visits) and len(members):
-                scores[visits], places = top_k(queries[visits // probes], keys[members], k)
+                scores[visits], places = top_k(queries[visits // probes], keys[members].to(queries), k)
                 found[visits] = members[places]
         best, places = largest(scores.view(len(queries), probes * k), k)
         found = found.view(len(queries), probes * k).gather(1, places.clamp(min=0))
@@ -92,7 +92,7 @@ class InvertedFile:
 
 
 def _nearest(rows: Tensor, centroids: Tensor) -> Tensor:
-    return torch.cat([(block @ centroids.T).max(dim=1).indices for block in rows.split(2**11)])
+    return torch.cat([(block.float() @ centroids.T).max(dim=1).indices for block in rows.split(2**11)])
 
 
 def _groups(group: Tensor, count: int) -> tuple[Tensor, ...]:

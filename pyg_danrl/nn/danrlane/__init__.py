@@ -1,1 +1,1 @@
-"""DANRL-ANE: the model, and its two ways to read the rows of R."""
+"""DANRL-ANE: the default model, and the published one."""

@@ -1,1 +1,1 @@
-"""Link recommendation: candidates, their signals, and the ranker that weighs them."""
+"""The LinkPredictor: candidates, their signals, and the ranker that weighs those."""

@@ -1,0 +1,68 @@
+"""The default encoder: a good linear start, and learnt changes to it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, ModuleList, functional
+from torch.nn.functional import normalize
+
+# Adam moves every parameter at about the same speed, so these set how fast each part learns.
+GATE_SPEED = 3.0  # The few gates cannot memorise edges,
+CHANGE_SPEED = 0.1  # and the linear map and the layers can.
+LAYER_SPEED = 0.1
+GSTIFF = 1.0
+
+
+class Encoder(torch.nn.Module):
+    """Maps the blocks, side by side, to unit embeddings. It begins as ``inputs @ start``.
+
+    A gate on each block depends on the node's degree: a leaf's structure says less than a hub's.
+    """
+
+    start: Tensor
+
+    def __init__(
+        self, widths: Sequence[int], dim: int, hidden_channels: Sequence[int], activation: str
+    ) -> None:
+        super().__init__()
+        self.widths, self.activation = list(widths), activation
+        self.register_buffer("start", torch.zeros(sum(widths), dim))
+        self.gates = Linear(widths[-1], len(widths))
+        self.change = Linear(sum(widths), dim, bias=False)
+        sizes = [sum(widths), *hidden_channels, dim] if hidden_channels else []
+        self.layers = ModuleList(Linear(*shape) for shape in pairwise(sizes))
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        for parameter in self.parameters():
+            parameter.zero_()
+        for number, layer in enumerate(list(self.layers)[:-1]):
+            # The inputs are a few blocks of unit rows, not columns of unit variance.
+            layer.weight.normal_(std=(layer.in_features if number else len(self.widths)) ** -0.5)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        *blocks, degree, log_degrees = inputs.to(self.start.dtype).split(self.widths, dim=1)
+        gates = (GATE_SPEED * self.gates(log_degrees)).clamp(max=5).exp().split(1, dim=1)
+        weights = self.start.add(self.change.weight.T, alpha=CHANGE_SPEED).split(self.widths)
+        z: Tensor = degree.new_zeros(())
+        for block, gate, weight in zip([*blocks, degree, log_degrees], gates, weights, strict=True):
+            z = z.addcmul(gate, block @ weight)
+        if self.layers:
+            hidden = inputs.to(self.start.dtype)
+            for layer in list(self.layers)[:-1]:
+                hidden = getattr(functional, self.activation)(layer(hidden))
+            z = z.add(self.layers[-1](hidden), alpha=LAYER_SPEED)
+        # A node of which nothing is known gets no direction at all.
+        return z * ((degree > 0) / z.norm(dim=1, keepdim=True).clamp(min=1e-4))
+
+    def penalty(self) -> Tensor:
+        """Half the squared size of the changes."""
+        changes = [self.change, *list(self.layers)[-1:]]
+        return torch.stack([layer.weight.square().sum() for layer in changes] + [GSTIFF * p.square().sum() for p in self.gates.parameters()]).sum() / 2
+
+    def drift(self, inputs: Tensor, z: Tensor) -> Tensor:
+        """The mean squared distance of the embeddings ``z`` of ``inputs`` from their start."""
+        start = normalize(inputs.to(self.start.dtype) @ self.start, eps=1e-4)
+        return (z - start).square().sum(dim=1).mean()

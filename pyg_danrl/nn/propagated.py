@@ -1,0 +1,61 @@
+"""What the default embedding models share: they read propagated inputs, not a table of nodes."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from pyg_danrl.data.graph import Graph
+from pyg_danrl.inputs.propagation import Blocks, Inputs, gather
+from pyg_danrl.inputs.start import SAMPLE_SIZE, block_weights, hidden_edges, starting_map
+from pyg_danrl.nn.embedding import EmbeddingModel
+from pyg_danrl.ops.linalg import nearest_rotation
+from pyg_danrl.progress import announce
+
+MOST_GROWTH = 0.3  # The share of the nodes or edges that may be newer than the set-up.
+
+
+class PropagatedModel(EmbeddingModel):
+    """A model whose encoder reads ``Inputs``, and so can follow a changing graph."""
+
+    state_names = (*EmbeddingModel.state_names, "inputs", "widths", "set_up_size")
+
+    def _set_up(self, graph: Graph, previous: Tensor | None = None) -> Tensor:
+        """Find the inputs of a graph, and return the encoder's start.
+
+        It is turned to lie as near as it can to the ``previous`` embeddings of the first nodes.
+        """
+        dim, rank, smoothing = (self.options[k] for k in ("embedding_dim", "rank", "smoothing"))
+        announce("components")
+        self.inputs = Inputs.fit(graph, dim, rank, smoothing)
+        self.set_up_size = self._size()
+        announce("propagation")
+        self.widths = {name: block.size(1) for name, block in self._view.items()}
+        start = starting_map(self._view, block_weights(graph, self._view, self._hidden_edges), dim)
+        if previous is None:
+            return start
+        nodes = torch.randperm(len(previous), device=previous.device)[: 16 * SAMPLE_SIZE]
+        z = normalize(gather(self._blocks, nodes).float() @ start)
+        return start @ nearest_rotation(z.T @ previous[nodes].float())
+
+    def _has_outgrown_set_up(self) -> bool:
+        sizes = zip(self._size(), self.set_up_size, strict=True)
+        return any(now - then > MOST_GROWTH * now for now, then in sizes)
+
+    def _size(self) -> tuple[int, int]:
+        """The number of nodes, and of the edges that it has ever seen."""
+        matrices = [*(relation.matrix for relation in self.graph.relations), *self.removed.values()]
+        return self.num_nodes, sum(len(matrix.col) for matrix in matrices)
+
+    @property
+    def _blocks(self) -> Blocks:
+        """The inputs of all nodes."""
+        return self._derive("blocks", lambda: self.inputs.propagate(self.graph))
+
+    @property
+    def _view(self) -> Blocks:
+        """The same without the hidden edges, so that the encoder can be asked for those."""
+        return self._derive("view", lambda: self.inputs.propagate(self.graph, hide=True))
+
+    @property
+    def _hidden_edges(self) -> Tensor:
+        return self._derive("hidden edges", lambda: hidden_edges(self.graph, self.inputs))
