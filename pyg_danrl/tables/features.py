@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from pandas.api.types import is_bool_dtype, is_datetime64_any_dtype, is_numeric_dtype
+from pandas.api.types import is_bool_dtype, is_numeric_dtype
 from torch import Tensor
 
 from pyg_danrl.tables.table import Table, keywords
@@ -80,7 +80,7 @@ def _kind(table: Table, name: str) -> str:
         return "text"
     if name in table.options["categorical"] or column.dtype == "category" or is_bool_dtype(column):
         return "categorical"
-    if is_numeric_dtype(column) or is_datetime64_any_dtype(column):
+    if is_numeric_dtype(column) or column.dtype.kind in "mM":
         return "number" if is_numeric_dtype(column) else "date"
     counts = keywords(column).value_counts().drop("", errors="ignore")
 
@@ -89,8 +89,8 @@ def _kind(table: Table, name: str) -> str:
 
     if counts.empty or mostly(_DATE) or mostly(_AMOUNT):
         return "date" if len(counts) and mostly(_DATE) else "number"
-    is_text = 2 * len(counts) > counts.sum() and mostly(r"(?s).*\w[\s|,;]+\w.*")
-    return "text" if is_text else "categorical"
+    phrases = 2 * len(counts) > counts.sum() and mostly(r"(?s).*[\s,;].*")
+    return "text" if phrases or any("|" in cell for cell in counts.index) else "categorical"
 
 
 def _amounts(table: Table, name: str, kind: str) -> pd.Series:

@@ -58,7 +58,12 @@ def _extend(known: list[str], columns: list[pd.Series]) -> pd.Index:
     """New names come last and sorted, so that the order of the rows does not matter."""
     new = sorted(set().union(*(column.unique() for column in columns)).difference(known))
     new = sorted(new, key=int) if all(map(str.isdecimal, new)) else new
-    return pd.Index(known + new, dtype=object)
+    names = pd.Index(known + new, dtype=object)
+    if twin := next((n for n in known + new if n.endswith(".0") and n[:-2] in names), None):
+        raise ValueError(
+            f"{columns[0].name!r} has both {twin[:-2]!r} and {twin!r}: write whole numbers one way"
+        )
+    return names
 
 
 def _are_integers(column: pd.Series) -> bool:

@@ -132,7 +132,7 @@ def _edge_values(links: Table) -> dict[str, Tensor]:
         )
         time = links.numbers(name) if is_number else links.dates(name)
         links.refuse(links[name], time.isna(), "is missing: fill it in, or delete the row")
-        values["time"] = torch.tensor(time.to_numpy())
+        values["edge_time"] = torch.tensor(time.to_numpy())
     return values
 
 

@@ -1,5 +1,6 @@
 """One table, and its columns as text, numbers or dates. Nothing ambiguous is guessed."""
 
+import os
 import re
 import unicodedata
 import warnings
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
+from pandas.api.types import is_numeric_dtype
 from pandas.tseries.api import guess_datetime_format
 
 MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-", "?")
@@ -28,9 +29,11 @@ class Table:
             named = [name for name in source.index.names if name and name not in source]
             frame = source.reset_index(named) if named else source
             frame = frame.set_axis(range(1, len(frame) + 1)).dropna(how="all")
-        else:
+        elif isinstance(source, str | os.PathLike):
             self.title = str(source)
             frame = self._read_csv(Path(source))
+        else:
+            raise TypeError(f"{title} must be a pandas DataFrame or a path (got {type(source)})")
         self.frame = frame.set_axis([keyword(name) for name in frame], axis=1)
         if self.frame.columns.has_duplicates or "" in self.frame:
             raise ValueError(
@@ -82,6 +85,9 @@ class Table:
             raise ValueError(f"{self.title}, row {row}: {column.name} {cell!r} {problem}")
 
     def filled(self, name: str) -> pd.Series:
+        if self[name].dtype.kind == "f":
+            rounded = self[name].abs() >= 2**53
+            self.refuse(self[name], rounded, "has lost digits as a float: read the ids as text")
         text = as_text(self[name])
         self.refuse(text, text == "", "is empty: fill it in, or delete the row")
         return text
@@ -111,12 +117,14 @@ class Table:
 
     def dates(self, name: str) -> pd.Series:
         """Seconds since 1970, with NaN for a missing value. Without a zone, a time is UTC."""
-        if is_datetime64_any_dtype(self[name]):
+        if self[name].dtype.kind == "m":  # Durations.
+            return self[name].dt.total_seconds()
+        if self[name].dtype.kind == "M":
             return _to_seconds(self[name], None)
         text = as_text(self[name]).where(keywords(self[name]) != "", "")
-        forms = [self.options["date_format"]] if self.options["date_format"] else _date_forms(text)
+        forms = _date_forms(text, self.options["date_format"])
         readings = {f"date_format={form!r}": partial(_to_seconds, form=form) for form in forms}
-        problem = "is not a date like the others: write 2024-01-31 13:00, or pass date_format="
+        problem = "cannot be read as a date: write all as 2024-01-31 13:00, or pass date_format="
         return self._only_reading(text, readings, problem)
 
     def _only_reading(
@@ -135,7 +143,13 @@ class Table:
 
 def each_distinct(column: pd.Series, function: Callable[[pd.Series], Any]) -> pd.Series:
     """``function(column)``, at the cost of its distinct values."""
-    codes, values = column.factorize(use_na_sentinel=False)
+    try:
+        codes, values = column.factorize(use_na_sentinel=False)
+    except TypeError as error:
+        raise ValueError(
+            f"The column {column.name!r} holds lists or arrays: give each number a column of its "
+            "own, or join the words into one text"
+        ) from error
     result = pd.Series(function(pd.Series(values, dtype=object)))
     return result.take(codes).set_axis(column.index).rename(column.name)
 
@@ -172,11 +186,14 @@ def _to_seconds(cells: pd.Series, form: str | None) -> pd.Series:
     return (dates - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds()
 
 
-def _date_forms(text: pd.Series) -> list[str]:
+def _date_forms(text: pd.Series, given: str | None) -> list[str]:
     """The form of the first date, with the day before the month and after it."""
     first = next(filter(None, text), "")
+    is_iso = re.match(r"\d{4}-", first)
+    if given and (given.startswith("%Y") or not is_iso):  # It may be meant for another column.
+        return [given]
     with warnings.catch_warnings(action="ignore"):  # That the day comes first.
-        form = None if re.match(r"\d{4}-", first) else guess_datetime_format(first)
+        form = None if is_iso else guess_datetime_format(first)
     if form is None or form.startswith("%Y"):
         return [form or "ISO8601"]
     swapped = re.sub("%[dm]", lambda part: {"%d": "%m", "%m": "%d"}[part[0]], form)

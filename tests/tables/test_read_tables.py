@@ -86,12 +86,13 @@ def test_files_may_be_compressed_or_in_another_encoding(read, tmp_path):
         (EDGES + EDGES, None, "row 5: source 'source' repeats the header"),
         (EDGES + "Total,,9\n", None, "row 5: target '' is empty"),
         (EDGES + "7,NA,-1\n", None, "row 5: weight '-1' must be a number of 0 or more"),
+        (EDGES + "7.0,NA,1\n", None, "both '7' and '7.0'"),
         (EDGES + "7,NA,\n", None, "row 5: weight '' must be"),
         (EDGES + "7,07,1\n", NODES, "row 5: target '07' is not in .*allow_unlisted"),
         ("source;target;weight\na;b;1.250\n", None, "row 2: .* two ways: pass decimal="),
         ("source,target,relation\na,b,buys\nb,c,buys\na,c,Buys", None, "'Buys' is also spelt"),
         (events("01/02/2024", "03/02/2024"), None, "row 2: .* two ways: pass date_format="),
-        (events("13/02/2024", "02/13/2024"), None, "row 3: .* is not a date like the others"),
+        (events("13/02/2024", "02/13/2024"), None, "row 3: .* cannot be read as a date"),
         (events("2024-02-01", ""), None, "row 3: time '' is missing"),
         (EDGES, NODES + "Total,,99\n", "row 5: id 'Total' looks like a row of totals"),
         (EDGES, NODES + "7,red,1\n", "row 5: id '7' is repeated"),
@@ -107,6 +108,18 @@ def test_errors_name_the_cause(read, edges, nodes, message):
         read(edges, nodes)
 
 
+def test_what_only_a_dataframe_can_hold():
+    edges = pd.DataFrame({"source": [1, 2], "target": [2, 1]})
+    nodes = pd.DataFrame(
+        {"id": [1, 2], "a": pd.array([3, None]), "b": pd.to_timedelta(["1s", "1m"])}
+    )
+    assert read_tables(edges, nodes).x.tolist() == [[3, 1], [3, 60]]
+    with pytest.raises(ValueError, match="'a' holds lists"):
+        read_tables(edges, nodes.assign(a=[[1], [2]]))
+    with pytest.raises(ValueError, match=r"row 1: source .* has lost digits"):
+        read_tables(edges * 1e18)
+
+
 @pytest.mark.parametrize("option", ["weight", "time", "id", "label", "categorical", "text"])
 def test_a_misspelt_column_is_refused(read, option):
     with pytest.raises(ValueError, match="'tema'"):
@@ -118,7 +131,7 @@ def test_options_settle_what_is_ambiguous(read):
     assert read(counts, weight="count", decimal=",").edge_weight.item() == 1250
     assert read(counts, weight="count", decimal=".").edge_weight.item() == 1.25
     assert read(counts, ignore="count").edge_weight is None
-    assert read(events("02/01/1970"), date_format="%d/%m/%Y").time.item() == 86400
+    assert read(events("02/01/1970"), date_format="%d/%m/%Y").edge_time.item() == 86400
     data = read(EDGES + "7,07,1\n", NODES, allow_unlisted=True)
     assert not data.x[node_index(data, "07")].any()
 
@@ -141,15 +154,15 @@ def test_options_settle_what_is_ambiguous(read):
     ],
 )
 def test_dates_become_seconds(read, times):
-    assert read(events(*times)).time.tolist() == [86400, 12 * 86400]
+    assert read(events(*times)).edge_time.tolist() == [86400, 12 * 86400]
 
 
 def test_times_keep_their_precision(read):
     stamps = [1_700_000_000_000_000_001, 1_700_000_000_000_000_002]
-    assert read(events(*map(str, stamps))).time.tolist() == stamps
+    assert read(events(*map(str, stamps))).edge_time.tolist() == stamps
     time = pd.to_datetime([1_700_000_000_001, 1_700_000_000_002], unit="ms")
     data = read_tables(pd.DataFrame({"source": 1, "target": 2, "time": time}))
-    assert data.time.diff().item() == pytest.approx(1e-3, rel=1e-3)
+    assert data.edge_time.diff().item() == pytest.approx(1e-3, rel=1e-3)
 
 
 @pytest.mark.parametrize(
