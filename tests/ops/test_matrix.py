@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pyg_danrl.ops.matrix import Dense, Operator, Sparse, inverse, row_blocks
+from pyg_danrl.ops.matrix import Dense, Operator, Sparse, inverse, positions, row_blocks, unit_rows
 
 
 @pytest.fixture(params=[0.0, 0.3])
@@ -32,6 +32,37 @@ def test_the_methods_that_only_a_sparse_matrix_has(dense):
     torch.testing.assert_close(matrix.scale(torch.ones(9), columns).to_dense(), dense * columns)
     other = Sparse.from_dense(dense.flip(0))
     torch.testing.assert_close((matrix + other).to_dense(), dense + dense.flip(0))
+    assert torch.equal(matrix.at(row, col), dense.flatten())
+    assert torch.equal(matrix.only_columns(torch.tensor([1, 5])).to_dense(), dense[:, [1, 5]])
+    used, compact = matrix.compact()
+    assert torch.equal(used, dense.any(dim=0).nonzero()[:, 0])
+    assert torch.equal(compact.to_dense(), dense[:, used])
+    grown = Sparse.from_dense(dense[:7]).grown(10).to_dense()
+    assert torch.equal(grown, torch.nn.functional.pad(dense[:7], (0, 3, 0, 3)))
+
+
+def test_lists_of_columns():
+    matrix = Sparse.from_lists(torch.tensor([[2, -1, 0], [-1, -1, -1]]), 4)
+    assert matrix.to_dense().tolist() == [[1, 0, 1, 0], [0, 0, 0, 0]]
+    lists = torch.tensor([[3, -1, 0, 3], [0, 1, 1, -1]])
+    assert matrix.has(lists).tolist() == [[False, False, True, False], [False] * 4]
+    assert matrix.without(lists).tolist() == [[-1, -1, 3, -1], [-1, 0, 1, -1]]
+
+
+@pytest.mark.parametrize("bound", [10, 10**9])
+def test_positions_by_table_and_by_search(bound):
+    wanted, among = torch.tensor([9, 2, 0, 5, 2]), torch.tensor([2, 5, 7])
+    assert positions(wanted, among, bound).tolist() == [-1, 0, -1, 1, 0]
+    assert positions(wanted, among[:0], bound).tolist() == [-1] * 5
+
+
+@pytest.mark.parametrize("store", [Dense, Sparse.from_dense])
+def test_unit_rows_of_any_scale(store):
+    x = torch.tensor([[3.0, 0, -4]]) * torch.tensor([[1e30], [-1e-30], [1e-40], [0]])
+    expected = torch.tensor([[0.6, 0, -0.8]]) * torch.tensor([[1], [-1], [1], [0]])
+    before = x.clone()
+    torch.testing.assert_close(unit_rows(store(x)).to_dense(), expected)
+    assert torch.equal(x, before)
 
 
 @pytest.mark.parametrize(("reduce", "merged"), [("sum", -5), ("amax", -2)])

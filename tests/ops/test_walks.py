@@ -2,8 +2,10 @@ import pickle
 
 import pytest
 import torch
+from helpers import extension
 from pretend import pretend_device
 
+from pyg_danrl.ops import walks
 from pyg_danrl.ops.matrix import Sparse
 from pyg_danrl.ops.walks import NodeSampler, RandomWalker, WalkSampler
 
@@ -26,12 +28,12 @@ def shares(draws, count):
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("density", [0, 0.05, 0.5])
-def test_every_step_is_an_edge_and_isolated_nodes_do_not_walk(density, weighted):
+def test_every_step_is_an_edge_and_isolated_nodes_stay_put(density, weighted):
     a = random_adjacency(density, weighted)
     sampler, connected = WalkSampler(Sparse.from_dense(a), 5, 2, 3, 0.75), a.any(dim=1)
     pos_rw, neg_rw = sampler(range(30))
-    assert a[pos_rw[:, :-1], pos_rw[:, 1:]].all()
-    assert pos_rw.shape == (2 * connected.sum(), 5)
+    assert (a + torch.diag(~connected))[pos_rw[:, :-1], pos_rw[:, 1:]].all()
+    assert (pos_rw.shape, pos_rw[:, 0].tolist()) == ((60, 5), 2 * list(range(30)))
     assert neg_rw[:, 0].tolist() == list(range(30))
     assert connected[neg_rw[:, 1:]].all() or not a.any()
     assert sampler.walker(torch.tensor([0, 7, 29]), 2).tolist() == [[0] * 3, [7] * 3, [29] * 3]
@@ -75,7 +77,7 @@ def test_negatives_follow_a_power_of_the_degree(power):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_the_seed_decides_the_samples_after_pickling_and_on_a_device(weighted):
+def test_the_seed_decides_the_samples_after_pickling_and_from_a_device(weighted):
     def sample(sampler):
         torch.manual_seed(3)
         return [part.tolist() for part in sampler(torch.arange(30))]
@@ -85,5 +87,49 @@ def test_the_seed_decides_the_samples_after_pickling_and_on_a_device(weighted):
     assert sample(pickle.loads(pickle.dumps(sampler))) == sample(sampler)
     with pretend_device(float64=False) as device:
         moved = WalkSampler(adjacency.to(device), 4, 2, 3, 0.75)
-        assert [part.device for part in moved([1, 2])] == [device, device]
+        assert all(part.is_cpu for part in moved([1, 2]))
         assert sample(moved) == sample(sampler)
+
+
+def test_starts_outside_the_graph_and_walks_of_no_steps_do_not_reach_the_kernel():
+    walker = RandomWalker(Sparse.from_dense(random_adjacency(weighted=False)))
+    assert walker(torch.tensor([3]), 0).tolist() == [[3]]
+    for start in (-1, 30):
+        with pytest.raises(IndexError, match="0 to 29"):
+            walker(torch.tensor([start]), 2)
+
+
+@pytest.fixture
+def kernel_walks(monkeypatch):
+    """What torch-cluster draws. The walker in torch may not take a step."""
+    extension("torch_cluster")
+    drawn, kernel = [], torch.ops.torch_cluster.random_walk
+
+    def random_walk(*args):
+        assert args[-2:] == (1, 1)
+        result = kernel(*args)
+        drawn.append(result[0])
+        return result
+
+    monkeypatch.setattr(torch.ops.torch_cluster, "random_walk", random_walk)
+    monkeypatch.delattr(RandomWalker, "_step")
+    return drawn
+
+
+def test_torch_cluster_draws_the_walks_of_every_model(kernel_walks, build, data):
+    model = build(data)
+    kernel_walks.clear()
+    pos_rw, _ = next(iter(model.loader(batch_size=7)))
+    assert len(kernel_walks) == 1
+    assert torch.equal(pos_rw, kernel_walks.pop())
+    model.fit(2)
+    assert kernel_walks or model.kind == "MMDW"  # Its fit() multiplies by M, and needs no walks.
+
+
+def test_both_walkers_take_the_same_steps(monkeypatch):
+    extension("torch_cluster")
+    walker = RandomWalker(Sparse.from_dense(random_adjacency(weighted=False)))
+    start = torch.full((100_000,), 3)
+    by_kernel = shares(walker(start, 3)[:, 1:], 30)
+    monkeypatch.setattr(walks, "torch_cluster", None)
+    torch.testing.assert_close(shares(walker(start, 3)[:, 1:], 30), by_kernel, atol=0.004, rtol=0)

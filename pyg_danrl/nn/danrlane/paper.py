@@ -1,37 +1,84 @@
 """The published DANRL-ANE: equations 1 to 12, on whole rows of R and from a random start."""
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from copy import deepcopy
 from itertools import pairwise
+from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter, ParameterList
+from torch.nn import Parameter, ParameterList, functional
 from torch.nn.functional import embedding, normalize, softplus
+from torch_geometric.data import Data
 
-from pyg_danrl.checks import check_integer, check_number
-from pyg_danrl.data.graph import Graph
-from pyg_danrl.nn.danrlane.options import ACTIVATIONS, SharedOptions
-from pyg_danrl.nn.method import Method, Schedule, Tensors
-from pyg_danrl.ops.matrix import Dense, Matrix, Sparse
-from pyg_danrl.ops.precision import without_autocast
-from pyg_danrl.ops.search import nearest_keys, unit_rows
+from pyg_danrl.checks import check_integer, check_number, check_options, require_finite
+from pyg_danrl.data.reader import read_graph
+from pyg_danrl.data.tensors import Device
+from pyg_danrl.data.unseen import Unseen
+from pyg_danrl.nn.base import keywords
+from pyg_danrl.nn.embedding import EmbeddingModel, adam
+from pyg_danrl.ops.matrix import Sparse, row_blocks, unit_rows
+from pyg_danrl.ops.modes import plain_mode
+from pyg_danrl.ops.ranks import Ranks
 from pyg_danrl.ops.walks import WalkSampler
+from pyg_danrl.progress import progress_bar
 from pyg_danrl.transforms.enhanced_adjacency import EnhancedAdjacency
 
+MODULES = (["first_order"], ["autoencoder", "regularizer"], ["skip_gram"])  # Of Algorithm 1.
+STEPS = 100  # With more, the link AUC slips.
+CHECK_EVERY = 5  # Steps between looks at the AUC with which cosines rank the edges.
+LARGEST_FALL = 0.005  # Of that AUC below its best, for the weights to be kept,
+PATIENCE = 25  # and the steps that fit() waits for it to recover.
+SAMPLE_SIZE = 1024  # Edges, or nodes, that stand for all.
+START_SIZE = 0.4  # Of the first layer's outputs for the median node, before the activation.
+BIAS_SPEED = 0.01  # Faster biases would swamp short rows, and make all their nodes alike.
 
-@dataclass(frozen=True, kw_only=True)
-class ExactRowsOptions(SharedOptions):
-    """The options of ``DANRLANE.paper``: those of ``SharedOptions``, and some that the paper
-    leaves open. None of these changes what the model computes, or the mean of any loss.
 
-    Attributes:
-        damping: How much more slowly the first layer learns along R's leading eigenvector, from
-            0 to below 1. Every row of R leans that way, so at 0 it drowns all other gradients.
-        first_layer_gain: The scale of the first layer's random start, relative to Xavier's.
-            Training never removes that noise, so it is small.
+class Layers(torch.nn.Module):
+    """The weights, each of shape ``[in, out]``, and the biases of an encoder or a decoder."""
+
+    def __init__(self, widths: list[int]) -> None:
+        super().__init__()
+        self.weights = ParameterList(Parameter(torch.zeros(shape)) for shape in pairwise(widths))
+        self.biases = ParameterList(Parameter(torch.zeros(width)) for width in widths[1:])
+
+    def pairs(self) -> list[tuple[Tensor, Tensor]]:
+        return list(zip(self.weights, self.biases, strict=True))
+
+
+class PaperDANRLANE(EmbeddingModel):
+    """What ``DANRLANE.paper`` builds: an autoencoder on the rows of R, whose code also predicts
+    edges and the nodes of walks. Each step reads the whole graph.
+
+    ``L = L_skip_gram + alpha * L_autoencoder + beta * L_first_order + gamma * L_regularizer``.
+
+    An encoder layer's weight is ``s V``, for its parameter V and its entry s of ``speeds``. The
+    first layer's is ``s (V - d dᵀ V)``, where d is ``damped``. These can express any weight, so
+    they change only the optimiser's path, as do all options from ``damping`` to ``max_edges``.
+
+    Args:
+        data: A graph with features. Labels are never read.
+        embedding_dim: The size of each embedding.
+        hidden_channels: The widths of the encoder's hidden layers. The decoder mirrors them.
+        activation: ``"tanh"``, ``"sigmoid"``, ``"softsign"``, ``"relu"`` or ``"leaky_relu"``.
+        walk_length: The number of nodes in a walk.
+        context_size: As in ``Node2Vec``: the paper's window is ``context_size - 1``. By default
+            the whole walk, up to the paper's 11.
+        walks_per_node: The number of walks from each node of a batch.
+        num_negative_samples: The number of negatives for each positive pair.
+        p: Must be 1, as in the paper.
+        q: Must be 1 too.
+        alpha: The weight of the autoencoder loss.
+        beta: The weight of the first-order loss.
+        gamma: The weight of the regulariser.
+        chi: The factor on the reconstruction error of R's non-zero entries.
+        noise_power: Negatives are drawn in proportion to this power of the degree.
+        damping: How much more slowly the first layer learns along the leading eigenvector of the
+            cosines, below 1. Every row of R leans that way, so at 0 it drowns all other gradients.
+        first_layer_gain: Start the first layer as Xavier's times this. By default its random
+            start is smoothed by the cosines, and scaled to R's median row.
         first_layer_speed: The factor on that layer's learning rate. Lower it where the rows of R
             are long, as on large or dense graphs.
         later_layer_speed: The same for the encoder's other layers. If they keep up with the
@@ -40,260 +87,269 @@ class ExactRowsOptions(SharedOptions):
             autoencoder and the skip-gram in Algorithm 1. Adam cancels the size of a module's
             loss, so these set the balance that ``alpha`` and ``beta`` set in a joint step.
         context_std: The standard deviation of the context vectors' random start.
-        max_walks: A batch uses as many of each node's walks as fit in this number, and at least
-            one. Walks from different nodes teach more than further walks from the same.
-        max_negatives: The most negatives that a batch uses. All its nodes share them.
         max_edges: The most edges that a batch samples for the first-order loss.
+        sparse: Give sparse gradients, for ``SparseAdam``.
+        device: Where to set up and train, by default where ``data`` is.
     """
 
-    damping: float = 0.97
-    first_layer_gain: float = 0.1
-    first_layer_speed: float = 1.0
-    later_layer_speed: float = 0.05
-    module_speeds: Sequence[float] = (1.0, 1.0, 1.0)
-    context_std: float = 0.2
-    max_walks: int = 128
-    max_negatives: int = 256
-    max_edges: int = 128
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("damping", self.damping, 0, 1)
-        for name in ("first_layer_gain", "first_layer_speed", "later_layer_speed", "context_std"):
-            check_number(name, getattr(self, name), above=True)
-        if not isinstance(self.module_speeds, tuple) or len(self.module_speeds) != 3:
-            raise ValueError(f"'module_speeds' must be three numbers (got {self.module_speeds!r})")
-        for speed in self.module_speeds:
-            check_number("module_speeds", speed, above=True)
-        for name in ("max_walks", "max_negatives", "max_edges"):
-            check_integer(name, getattr(self, name), 1)
-
-
-class Layers(torch.nn.Module):
-    """The weights, each of shape ``[in, out]``, and the biases of an encoder or a decoder."""
-
-    def __init__(self, widths: list[int], device: torch.device) -> None:
-        super().__init__()
-        self.weights = ParameterList(_zeros(shape, device) for shape in pairwise(widths))
-        self.biases = ParameterList(_zeros((width,), device) for width in widths[1:])
-
-    def pairs(self) -> list[tuple[Tensor, Tensor]]:
-        return list(zip(self.weights, self.biases, strict=True))
-
-
-class ExactRows(Method):
-    """An autoencoder on the rows of R, whose code also predicts edges and the nodes of walks.
-
-    An encoder layer's weight is ``s V``, for its parameter V and its entry s of ``speeds``. The
-    first layer's is ``s (V - d dᵀ V)``, where d is ``damped``, a multiple of R's leading
-    eigenvector. These can express any weight, so they change only the optimiser's path. If they
-    were not saved, s is 1 and d is 0, and V is the weight itself.
-    """
-
-    options: ExactRowsOptions
+    kind = "DANRLANE"
     speeds: Tensor
     damped: Tensor
 
     def __init__(
-        self, graph: Graph, options: ExactRowsOptions, saved: Tensors | None = None
+        self,
+        data: Data,
+        embedding_dim: int = 128,
+        *,
+        hidden_channels: Sequence[int] = (1000, 500),
+        activation: str = "tanh",
+        walk_length: int = 80,
+        context_size: int | None = None,
+        walks_per_node: int = 10,
+        num_negative_samples: int = 10,
+        p: float = 1.0,
+        q: float = 1.0,
+        alpha: float = 100.0,
+        beta: float = 1e4,
+        gamma: float = 1.0,
+        chi: float = 2.0,
+        noise_power: float = 0.75,
+        damping: float = 0.97,
+        first_layer_gain: float | None = None,
+        first_layer_speed: float = 1.0,
+        later_layer_speed: float = 0.05,
+        module_speeds: Sequence[float] = (1.0, 1.0, 1.0),
+        context_std: float = 0.05,
+        max_edges: int = 512,
+        sparse: bool = False,
+        device: Device = None,
     ) -> None:
-        super().__init__()
-        if graph.x is None:
-            raise ValueError(
-                "'data.x' is None, but DANRLANE.paper needs node features: set data.x, "
-                "or use DANRLANE(data), which works on structure alone"
-            )
-        if isinstance(graph.x, Dense):
-            graph = replace(graph, x=Dense(graph.x.value.clone()))
-        self.graph, self.options = graph, options
-        n, device = graph.num_nodes, graph.device
-        widths = [n, *options.hidden_channels, options.embedding_dim]
-        self.encoder, self.decoder = Layers(widths, device), Layers(widths[::-1], device)
-        self.context = _zeros((n, options.embedding_dim), device)
-        plain = {
-            "speeds": self.context.new_ones(len(widths) - 1),
-            "damped": self.context.new_zeros(n, 1),
-        }
-        for name, default in plain.items():
-            self.register_buffer(
-                name, (saved or {}).get(f"encoder/{name}", default).to(device, copy=True)
-            )
-        if saved is None:
+        options = keywords(locals())
+        check_options(options, p, q)
+        _check_own_options(options)
+        with plain_mode():
+            graph = read_graph(data, device=device)
+            if graph.x is None:
+                raise ValueError(
+                    "'data.x' is None, but DANRLANE.paper needs node features: set data.x, "
+                    "or use DANRLANE(data), which works on structure alone"
+                )
+            super().__init__(deepcopy(graph), options)  # x may be the user's.
+            self._build_layers()
             self.reset_parameters()
 
-    @property
-    def schedule(self) -> Schedule:
-        speeds = self.options.module_speeds
-        return Schedule(steps=100, batch_size=256, lr=1e-3, alternate=True, module_speeds=speeds)
-
-    @cached_property
-    @torch.inference_mode(False)
-    @without_autocast()
-    def r(self) -> EnhancedAdjacency:
-        return EnhancedAdjacency(replace(self.graph, x=self._precise(self.graph.x)), self._dtype)
-
-    @cached_property
-    @torch.inference_mode(False)
-    def edges(self) -> tuple[Tensor, Tensor]:
-        """Each edge once, and its weight relative to the mean."""
-        edge_index, weights = self.graph.edges()
-        return edge_index, weights / weights.mean()
-
-    @torch.no_grad()
+    @plain_mode()
     def reset_parameters(self) -> None:
-        options = self.options
+        """Draw a new start, and forget the history."""
+        options, self.history = self.options, []
         for weight, bias in self.encoder.pairs() + self.decoder.pairs():
             torch.nn.init.xavier_uniform_(weight)
             bias.zero_()
-        self.speeds[0], self.speeds[1:] = options.first_layer_speed, options.later_layer_speed
+        self.speeds[0], self.speeds[1:] = options["first_layer_speed"], options["later_layer_speed"]
         for weight, speed in zip(self.encoder.weights, self.speeds, strict=True):
             weight.div_(speed)
-        self.encoder.weights[0].mul_(options.first_layer_gain)
-        self.context.normal_(std=options.context_std)
+
+        self._fit_first_layer_to_r()
 
         # Most pairs are negatives, and equation 12 has no bias to say so. One coordinate starts
         # as that bias. Otherwise all embeddings turn the same way, which spoils their cosines.
         bias = self.encoder.biases[-1]
         bias[0] = 3  # Where tanh is nearly flat.
-        self.context[:, 0] = -math.log(2 * options.num_negative_samples) / self._activate(bias[0])
+        self.context.normal_(std=options["context_std"])
+        odds = 2 * options["num_negative_samples"]
+        self.context[:, 0] = -math.log(odds) / self._activate(bias[0])
 
-        leading = torch.ones_like(self.damped, dtype=self._dtype)
+    @plain_mode()
+    def fit(
+        self,
+        steps: int | None = None,
+        *,
+        batch_size: int = 256,
+        lr: float = 1e-3,
+        alternate: bool = True,
+        progress: bool = True,
+        distributed: bool = False,
+    ) -> Self:
+        """Go on training with Algorithm 1, and return the model. Ctrl-C leaves it usable.
+
+        Args:
+            steps: The number of batches. By default 100, but if cosines get worse at ranking the
+                graph's own edges, as where links follow degree, it returns to before they did.
+            batch_size: The number of nodes in a batch. Each has one walk and one negative.
+            lr: Adam's learning rate.
+            alternate: Update the three modules in turn, each with its own Adam, and not jointly.
+            progress: Show a progress bar once training has taken a second.
+            distributed: Share each batch among the ranks of the default process group.
+        """
+        check_integer("steps", 0 if steps is None else steps, 0)
+        check_integer("batch_size", batch_size, 1)
+        check_number("lr", lr, above=True)
+        modules = MODULES if alternate else [list(self._loss_weights())]
+        speeds = self.options["module_speeds"] if alternate else [1.0]
+        with self._at_full_precision(), Ranks(self) if distributed else nullcontext() as ranks:
+            turns = [(m, self._adam(speed * lr)) for m, speed in zip(modules, speeds, strict=True)]
+            batches = self._batches(math.ceil(batch_size / (ranks.count if ranks else 1)))
+            edge_auc, best, kept_step = self._edge_auc(), 0.0, 0
+            kept = list(self.parameters())
+            for step in progress_bar(STEPS if steps is None else steps, "Training", progress):
+                self.history.append(self._step(*next(batches), turns, ranks))
+                if steps is None and (step + 1) % CHECK_EVERY == 0:
+                    score = ranks.agree(edge_auc()) if ranks else edge_auc()
+                    if score >= (best := max(best, score)) - LARGEST_FALL:
+                        kept_step, kept = step, deepcopy(list(self.parameters()))
+                    elif step - kept_step >= PATIENCE:
+                        break
+            for parameter, weight in zip(self.parameters(), kept, strict=True):
+                parameter.copy_(weight)
+        return self
+
+    @plain_mode()
+    def update(self, data: Data, *, force: bool = False) -> Self:
+        """Follow a changed graph in the same space, and return the model.
+
+        The new nodes' columns of R count for nothing until the next ``fit()``. If this fails, the
+        model stays as it was.
+
+        Args:
+            data: The whole graph of today. Old nodes keep their ids, and new ones come last.
+            force: Accept a graph that does not look like a later state of the model's.
+        """
+        with self._draft() as model:
+            model.graph = deepcopy(model._follow(data, force))
+            model._build_layers()
+            model.to(self.context.dtype).reset_parameters()
+            model.history = list(self.history)
+            model.encoder.weights[0].zero_()
+            model.damped.zero_()
+            for name, old in self.weights().items():
+                model.weights()[name][tuple(map(slice, old.shape))] = old
+        return self
+
+    def __repr__(self) -> str:
+        return f"DANRLANE.paper({self.num_nodes}, {self.embedding_dim})"
+
+    def _build_layers(self) -> None:
+        widths = [self.num_nodes, *self.options["hidden_channels"], self.embedding_dim]
+        self.encoder, self.decoder = Layers(widths), Layers(widths[::-1])
+        self.context = Parameter(torch.zeros(self.num_nodes, self.embedding_dim))
+        self.register_buffer("speeds", torch.ones(len(widths) - 1))
+        self.register_buffer("damped", torch.zeros(self.num_nodes, 1))
+        torch.nn.Module._apply(self, lambda t: t.to(self.graph.device, torch.float32))
+
+    def _fit_first_layer_to_r(self) -> None:
+        settings, weight = self.graph.settings, self.encoder.weights[0]
+
+        def cosines(other: Tensor) -> Tensor:
+            return self._r @ other - settings.eta * (self.graph.adjacency @ other)
+
+        # Not R's own leading eigenvector: where hubs dominate that is A's, and must be learnt.
+        leading = torch.full_like(self.damped, settings.psi, dtype=self._dtype)
         for _ in range(10):
-            leading = normalize((self.r @ leading).to(leading), dim=0)
-        self.damped.copy_(options.damping**0.5 * leading)
+            leading = normalize(cosines(leading), dim=0)
+        self.damped.copy_(self.options["damping"] ** 0.5 * leading)
 
-    def forward(self, index: Tensor | None) -> Tensor:
-        if index is None:
-            return self._encode(self.r.sparse, self.r.factor)
-        factor = self.r.factor and self.r.factor.select(index)
-        return self._encode(self.r.sparse.select(index), factor)
+        if (gain := self.options["first_layer_gain"]) is None:
+            # Nodes with few edges learn little, so their start must tell them apart. Noise that is
+            # smoothed by the cosines does so by their features.
+            for _ in range(2 if settings.psi else 0):
+                noise = cosines(weight.to(leading))
+                weight.copy_(normalize(noise.addmm_(leading, leading.T @ noise, alpha=-1), dim=0))
+            nodes = torch.randperm(self.num_nodes, device=self.graph.device)[:SAMPLE_SIZE]
+            sizes = self._first_product(self._rows_times(nodes)).float().square().mean(dim=1).sqrt()
+            gain = START_SIZE / float(sizes[sizes > 0].median().nan_to_num(1))
+        weight.mul_(gain)
 
-    def embed(self, x: Matrix | None, edges: Sparse) -> Tensor:
+    def _encode(self, nodes: Tensor) -> Tensor:
+        return self._encode_rows(self._rows_times(nodes))
+
+    def _encode_unseen(self, unseen: Unseen) -> Tensor:
         """Encode each new node's row of R, over the old nodes."""
-        settings, n = self.r.settings, self.graph.num_nodes
-        linked = replace(edges.filter(edges.col < n), num_cols=n).to(self._dtype)
-        linked = linked.with_values(settings.eta * linked.value)
-        if x is None or not settings.psi:
-            return self._encode(linked, None)
-        x = unit_rows(self._precise(x))
-        if not settings.top_k:
-            return self._encode(linked, x)
-        similar = nearest_keys(x, unit_rows(self._precise(self.graph.x)), settings.top_k)
-        similar = similar.to(self._dtype)
-        return self._encode(linked + similar.with_values(settings.psi * similar.value), None)
+        settings, n, parts = self.graph.settings, self.num_nodes, []
+        for block in row_blocks(len(unseen.node_type), n) or [slice(0, 0)]:
+            rows = settings.eta * unseen.adjacency.select(block).to_dense()[:, :n].to(self._dtype)
+            if unseen.x and self.graph.x:
+                old = self._derive("unit rows", lambda: unit_rows(self.graph.x))
+                cosines = (old @ unit_rows(unseen.x.select(block)).to_dense().to(rows).T).T
+                if settings.top_k:
+                    nearest, places = cosines.topk(min(settings.top_k, n))
+                    cosines = torch.zeros_like(rows).scatter_(1, places, nearest.relu())
+                rows += settings.psi * cosines
+            parts.append(self._encode_rows(rows.to(self.context.dtype).matmul))
+        return torch.cat(parts)
 
-    @torch.no_grad()
-    def updated(self, graph: Graph) -> "ExactRows":
-        """This model on a graph with more nodes, whose columns of R count for nothing so far."""
-        new = ExactRows(graph, self.options).to(self.context.dtype)
-        new.forget()  # Its R was made before the cast.
-        new.encoder.weights[0].zero_()
-        new.damped.zero_()
-        grown = new.weights() | new.constants()
-        for name, old in (self.weights() | self.constants()).items():
-            grown[name][tuple(map(slice, old.shape))] = old.to(graph.device)
-        return new
+    def _rows_times(self, nodes: Tensor) -> Callable[[Tensor], Tensor]:
+        """The product with these rows of R, which are never formed."""
+        sparse, factor, psi = self._r.sparse.select(nodes), self._r.factor, self.graph.settings.psi
+        if factor is None:
+            return sparse.__matmul__
+        return lambda w: (sparse @ w).add(factor.select(nodes) @ (factor.T @ w), alpha=psi)
 
-    def sampler(self) -> WalkSampler:
-        o = self.options
-        return WalkSampler(
-            self.graph.adjacency,
-            o.walk_length,
-            o.walks_per_node,
-            o.num_negative_samples,
-            o.noise_power,
-        )
+    def _first_product(self, times: Callable[[Tensor], Tensor]) -> Tensor:
+        weight = self.encoder.weights[0]
+        product = times(weight).addmm(times(self.damped), self.damped.T @ weight, alpha=-1)
+        return self.speeds[0] * product
 
-    def loss_terms(
-        self, pos_rw: Tensor, neg_rw: Tensor, names: Collection[str] | None = None
+    def _encode_rows(self, times: Callable[[Tensor], Tensor]) -> Tensor:
+        """Equation 3."""
+        y = self._activate(self._first_product(times) + self.encoder.biases[0])
+        for (weight, bias), speed in zip(self.encoder.pairs()[1:], self.speeds[1:], strict=True):
+            y = self._activate(torch.addmm(bias, y, speed * weight))
+        return y
+
+    def _activate(self, x: Tensor) -> Tensor:
+        return getattr(functional, self.options["activation"])(x)
+
+    def _make_sampler(self) -> WalkSampler:
+        names = ("walk_length", "walks_per_node", "num_negative_samples", "noise_power")
+        return WalkSampler(self.graph.adjacency, *(self.options[name] for name in names))
+
+    def _loss_terms(
+        self, pos_rw: Tensor, neg_rw: Tensor, names: Sequence[str] = ()
     ) -> dict[str, Tensor]:
         """Unbiased estimates of the terms for the whole graph: all, or only those in ``names``."""
-        share = self.graph.num_nodes / len(neg_rw)
         terms = {
-            "skip_gram": lambda: share * self._skip_gram(pos_rw, neg_rw[:, 1:].flatten()),
-            "autoencoder": lambda: share * self._autoencoder(neg_rw[:, 0]),
+            "skip_gram": lambda: self._skip_gram(pos_rw, neg_rw[:, 1:].flatten()),
+            "autoencoder": lambda: self._autoencoder(neg_rw[:, 0]),
             "first_order": self._first_order,
             "regularizer": self._regularizer,
         }
         return {name: terms[name]() for name in names or terms}
 
-    def loss_weights(self) -> dict[str, float]:
-        return self.options.loss_weights()
-
-    def weights(self) -> dict[str, Tensor]:
-        named: dict[str, Tensor] = {"context": self.context}
-        for part, layers in (("encoder", self.encoder), ("decoder", self.decoder)):
-            for i, (weight, bias) in enumerate(layers.pairs()):
-                named |= {f"{part}/{i}/weight": weight, f"{part}/{i}/bias": bias}
-        return named
-
-    def constants(self) -> dict[str, Tensor]:
-        return {"encoder/speeds": self.speeds, "encoder/damped": self.damped}
-
-    @property
-    def _dtype(self) -> torch.dtype:
-        """The type of R and of sums, which overflow in half precision."""
-        return torch.promote_types(self.context.dtype, torch.float32)
-
-    def _precise(self, x: Matrix | None) -> Matrix:
-        assert x is not None
-        return x.to(torch.promote_types(x.value.dtype, self._dtype))
-
-    def _activate(self, x: Tensor) -> Tensor:
-        return ACTIVATIONS[self.options.activation](x)
-
-    def _encode(self, sparse: Sparse, x: Matrix | None) -> Tensor:
-        """Equation 3 for the rows ``sparse + psi * x @ X̂ᵀ`` of R."""
-
-        def times(other: Tensor) -> Tensor:
-            if x is None or self.r.factor is None:
-                return sparse @ other
-            return (sparse @ other).add(x @ (self.r.factor.T @ other), alpha=self.r.settings.psi)
-
-        (weight, bias), *others = self.encoder.pairs()
-        product = times(weight).addmm(times(self.damped), self.damped.T @ weight, alpha=-1)
-        y = self._activate(self.speeds[0] * product + bias)
-        for (weight, bias), speed in zip(others, self.speeds[1:], strict=True):
-            y = self._activate(torch.addmm(bias, y, speed * weight))
-        return y
+    def _loss_weights(self) -> dict[str, float]:
+        alpha, beta, gamma = (self.options[name] for name in ("alpha", "beta", "gamma"))
+        return {"skip_gram": 1.0, "autoencoder": alpha, "first_order": beta, "regularizer": gamma}
 
     def _skip_gram(self, walks: Tensor, negatives: Tensor) -> Tensor:
-        """Equation 12, summed over the walks."""
-        options = self.options
-        num_starts = len(walks) // options.walks_per_node  # The sampler goes round the nodes.
-        used = min(max(options.max_walks // max(num_starts, 1), 1), options.walks_per_node)
-        walks = walks[: used * num_starts]
+        """Equation 12. All pairs share the negatives."""
+        options, dtype = self.options, self._dtype
+        share = self.num_nodes * options["walks_per_node"] / len(walks)
+        walks = walks[walks[:, 0] != walks[:, 1]]  # An isolated node has no context.
         nodes, places = walks.unique(return_inverse=True)
-        y = self(nodes)
+        y = self._encode(nodes)
         position = torch.arange(walks.size(1), device=y.device)
         distance = (position[:, None] - position).abs()
-        pairs = ((distance > 0) & (distance <= options.window)).to(self._dtype)
+        pairs = ((distance > 0) & (distance < (options["context_size"] or 11))).to(dtype)
 
-        contexts = embedding(walks, self.context, sparse=options.sparse)
-        scores = embedding(places, y) @ contexts.mT
-        positive = (softplus(-scores).sum(dim=0, dtype=self._dtype) * pairs).sum()
-
-        noise = embedding(negatives[: options.max_negatives], self.context, sparse=options.sparse)
+        scores = embedding(places, y) @ embedding(walks, self.context).mT
+        positive = (softplus(-scores).sum(dim=0, dtype=dtype) * pairs).sum()
         num_pairs = pairs.new_zeros(len(nodes))
         num_pairs.index_add_(0, places.flatten(), pairs.sum(dim=1).repeat(len(walks)))
-        negative = (num_pairs * softplus(y @ noise.T).mean(dim=1)).sum()
-        return (positive + options.num_negative_samples * negative) * options.walks_per_node / used
+        negative = (num_pairs * softplus(y @ embedding(negatives, self.context).T).mean(1)).sum()
+        return share * (positive + options["num_negative_samples"] * negative)
 
     def _autoencoder(self, nodes: Tensor) -> Tensor:
-        """Equation 10, summed over the nodes."""
-        decoded, target = self(nodes), self.r.rows(nodes)
+        """Equation 10."""
+        decoded, target = self._encode(nodes), self._r.rows(nodes)
         for weight, bias in self.decoder.pairs():
             decoded = self._activate(torch.addmm(bias, decoded, weight))
         error = decoded - target
-        return torch.where(target == 0, error, self.options.chi * error).square().sum()
+        error = torch.where(target == 0, error, self.options["chi"] * error)
+        return error.square().sum() * (self.num_nodes / len(nodes))
 
     def _first_order(self) -> Tensor:
         """Equation 8. An edge counts in proportion to its weight."""
-        edge_index, weights = self.edges
-        if len(weights) > self.options.max_edges:
-            chosen = torch.randint(len(weights), (self.options.max_edges,), device=weights.device)
-            edge_index, weights = edge_index[:, chosen], weights[chosen]
-        source, target = self(edge_index.flatten()).tensor_split(2)
+        edge_index, weights = self._sample_edges(self.options["max_edges"])
+        source, target = self._encode(edge_index.flatten()).tensor_split(2)
         return (softplus(-(source * target).sum(dim=1)) * weights).sum() / max(len(weights), 1)
 
     def _regularizer(self) -> Tensor:
@@ -306,6 +362,90 @@ class ExactRows(Method):
         encoder[0] -= (2 - self.damped.square().sum()) * along
         return ((self.speeds.square() * encoder).sum() + decoder.sum()) / 2
 
+    def _sample_edges(self, most: int) -> tuple[Tensor, Tensor]:
+        """All edges or a sample of them, and their weights relative to the mean."""
+        edge_index, weights = self._derive("edges", self.graph.edges)
+        mean = self._derive("mean weight", weights.mean)
+        if len(weights) > most:
+            chosen = torch.randint(len(weights), (most,), device=weights.device)
+            edge_index, weights = edge_index[:, chosen], weights[chosen]
+        return edge_index, (weights / mean).to(self._dtype)
 
-def _zeros(shape: tuple[int, ...], device: torch.device) -> Parameter:
-    return Parameter(torch.zeros(shape, dtype=torch.float32, device=device))
+    def _adam(self, lr: float) -> torch.optim.Adam:
+        optimizer = adam([*self.encoder.weights, *self.decoder.parameters(), self.context], lr)
+        optimizer.add_param_group({"params": list(self.encoder.biases), "lr": BIAS_SPEED * lr})
+        return optimizer
+
+    def _batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Shuffled epochs without end. Walks from different nodes teach more than further walks
+        from the same, so each node gets one."""
+        sampler, n, device = self._sampler, self.num_nodes, self.graph.device
+        while True:
+            for nodes in torch.randperm(n).tensor_split(math.ceil(n / size)):
+                neg_rw = torch.stack([nodes, sampler.noise(len(nodes))], dim=1)
+                yield sampler.walker(nodes, sampler.walk_length - 1).to(device), neg_rw.to(device)
+
+    def _step(
+        self, pos_rw: Tensor, neg_rw: Tensor, turns: list[Any], ranks: Ranks | None
+    ) -> dict[str, float]:
+        """Each turn has the names of some terms, and the optimiser that follows them."""
+        record: dict[str, Tensor] = {}
+        for names, optimizer in turns:
+            with torch.enable_grad():
+                terms = self._loss_terms(pos_rw, neg_rw, names)
+                loss = require_finite(self._total(terms), "loss")
+                self.zero_grad()
+                loss.backward()
+            if ranks:
+                ranks.average_gradients(self.parameters())
+            for parameter in self.parameters():  # Adam refuses those of sparse=True.
+                parameter.grad = None if parameter.grad is None else parameter.grad.to_dense()
+            optimizer.step()
+            record |= terms
+        self.zero_grad()
+        return {name: float(term) for name, term in {"loss": self._total(record), **record}.items()}
+
+    def _edge_auc(self) -> Callable[[], float]:
+        """A function that says how well cosines tell some of the edges from random pairs."""
+        edges = self._sample_edges(SAMPLE_SIZE)[0]
+        ends = torch.cat([edges, torch.randint_like(edges, self.num_nodes)], dim=1).flatten()
+
+        def score() -> float:
+            source, target = normalize(self._encode(ends)).tensor_split(2)
+            linked, unlinked = (source * target).sum(dim=1).tensor_split(2)
+            return float((linked[:, None] > unlinked).sum() / max(len(linked), 1) ** 2)
+
+        return score
+
+    def _known(self) -> Tensor:
+        x = self.graph.x
+        assert x is not None
+        has_features = x.counts > 0 if isinstance(x, Sparse) else x.value.any(dim=1)
+        return has_features | (self.graph.adjacency.counts > 0)
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        """The type of R and of sums, which overflow in half precision."""
+        return torch.promote_types(self.context.dtype, torch.float32)
+
+    @property
+    def _r(self) -> EnhancedAdjacency:
+        return self._derive("r", lambda: EnhancedAdjacency(self.graph, self._dtype))
+
+
+def _check_own_options(options: dict[str, Any]) -> None:
+    speeds, widths = options["module_speeds"], options["hidden_channels"]
+    if not isinstance(widths, tuple) or len(widths) > 32:
+        raise ValueError(f"'hidden_channels' must be a list of at most 32 widths (got {widths!r})")
+    if not isinstance(speeds, tuple) or len(speeds) != 3:
+        raise ValueError(f"'module_speeds' must be three numbers (got {speeds!r})")
+    for speed in speeds:
+        check_number("module_speeds", speed, above=True)
+    for name in ("first_layer_speed", "later_layer_speed", "context_std"):
+        check_number(name, options[name], above=True)
+    if options["first_layer_gain"] is not None:
+        check_number("first_layer_gain", options["first_layer_gain"], above=True)
+    check_number("chi", options["chi"], 1)
+    check_number("noise_power", options["noise_power"], 0, 4)
+    check_number("damping", options["damping"], 0, 1)
+    check_integer("max_edges", options["max_edges"], 1)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from pyg_danrl.ops.linalg import right_singular_vectors
 from pyg_danrl.ops.matrix import inverse
-from pyg_danrl.ops.svd import right_singular_vectors
 from pyg_danrl.ops.walk_matrix import WalkMatrix
 
 

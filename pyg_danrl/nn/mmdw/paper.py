@@ -1,289 +1,190 @@
 """The published MMDW: two factors of M and an SVM, improved in turn."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from functools import cached_property
+from copy import deepcopy
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, pad
+from torch_geometric.data import Data
 
-from pyg_danrl.checks import MAX_WIDTH, check_choice, check_integer, check_number
-from pyg_danrl.data.graph import Graph
-from pyg_danrl.data.labels import Labels
-from pyg_danrl.nn.method import Method, Tensors
+from pyg_danrl.checks import check_integer, check_number, check_options, require_finite
+from pyg_danrl.data.reader import read_graph
+from pyg_danrl.data.tensors import Device
+from pyg_danrl.data.unseen import Unseen
+from pyg_danrl.inputs.propagation import Inputs
+from pyg_danrl.inputs.start import starting_embeddings
+from pyg_danrl.nn.base import keywords
+from pyg_danrl.nn.mmdw.base import MaxMarginModel
 from pyg_danrl.nn.mmdw.factorization import factorization_loss, leading_factor, ridge
 from pyg_danrl.nn.mmdw.node_table import NodeTable
-from pyg_danrl.ops.matrix import Matrix, Sparse, inverse
-from pyg_danrl.ops.precision import without_autocast
+from pyg_danrl.ops.linalg import nearest_rotation
+from pyg_danrl.ops.matrix import inverse
+from pyg_danrl.ops.modes import plain_mode, without_autocast
 from pyg_danrl.ops.svm import hinge, margin, solve_svm
 from pyg_danrl.ops.walk_matrix import WalkMatrix, transitions
 from pyg_danrl.ops.walks import WalkSampler
+from pyg_danrl.progress import progress_bar
+
+ROUNDS = 5
+FOLDS = 3  # Of the cross-validation that calibrates the probabilities.
 
 
-@dataclass(frozen=True, kw_only=True)
-class FactorsOptions:
-    """The options of ``MMDW.paper``.
+class PaperMMDW(MaxMarginModel):
+    """What ``MMDW.paper`` builds: ``M ≈ X Yᵀ``, with an SVM on the embeddings X.
 
-    Attributes:
-        embedding_dim: The size of each embedding, at most 8,192.
-        t: The number of powers of P that M averages, at most 1,000.
-        lam: The paper's λ, the weight of the factors' regulariser. Each round shrinks the
-            directions of M whose singular value is below ``lam / 2`` towards 0.
+    ``L = ‖M - X Yᵀ‖² + (lam / 2)(‖X‖² + ‖Y‖²) + ‖W‖² / 2 + C Σ ξ`` for ``M = (P + … + Pᵗ) / t``.
+    X starts from an SVD of M, or from edges and attributes if ``data`` went through
+    ``AttributeEnhancedAdjacency``.
+
+    Args:
+        data: A graph, with one class a node. Of ``data.y``, only the training labels are read.
+        embedding_dim: The size of each embedding.
+        train_mask: A mask or index of the labelled nodes, by default ``data.train_mask``.
+            With ``eta=0`` there need be none.
+        t: The number of powers of P that M averages, and of steps in a walk.
+        lam: The paper's λ. Each round shrinks the directions of M whose singular value is below
+            ``lam / 2`` towards 0.
         C: The SVM's cost of a unit of slack.
         eta: The strength of the max-margin bias. At 0 the labels do not touch the embeddings.
         step_size: In a round, the labelled rows move on average ``step_size * eta`` times the
             length of the mean row, and at most that length. The paper gives no step.
-        walks_per_node: The number of walks from each node in an epoch of ``loader()``.
+        walks_per_node: The number of walks from each node of a batch.
+        p: Must be 1, as in the paper.
+        q: Must be 1 too.
         speed: How fast a ``loader()`` loop changes a row, relative to the row's size. The
             default suits Adam at Node2Vec's usual rate of 0.01.
-        max_columns: The most columns of ``X Yᵀ`` that a batch of ``loader()`` samples.
-        sparse: Give the factors sparse gradients; train with ``model.optimizer()``.
+        sparse: Give sparse gradients, for ``SparseAdam``.
+        device: Where to set up and train, by default where ``data`` is.
+
+    Attributes:
+        origin: X before any label touched it.
+        bias: For each labelled node, the sum of its bias over the rounds so far.
     """
 
-    embedding_dim: int = 200
-    t: int = 2
-    lam: float = 1.0
-    C: float = 60.0
-    eta: float = 0.01
-    step_size: float = 50.0
-    walks_per_node: int = 1
-    speed: float = 0.1
-    max_columns: int = 256
-    sparse: bool = False
-
-    def __post_init__(self) -> None:
-        check_integer("embedding_dim", self.embedding_dim, 2, MAX_WIDTH)
-        for name in ("t", "walks_per_node"):
-            check_integer(name, getattr(self, name), 1, 1000)
-        check_integer("max_columns", self.max_columns, 1)
-        for name in ("lam", "C", "step_size", "speed"):
-            check_number(name, getattr(self, name), above=True)
-        check_number("eta", self.eta)
-        check_choice("sparse", self.sparse, (False, True))
-
-
-class Factors(Method):
-    """``M ≈ X Yᵀ``, with a Crammer–Singer SVM on the labelled rows of X, which are the embeddings.
-
-    X starts from an SVD of M, or from what ``start`` returns: rows of any common scale.
-    """
-
-    options: FactorsOptions
-    origin: Tensor  # X before any label touched it.
-    bias: Tensor  # For each labelled node, the sum of its bias over the rounds so far.
-    rounds = 5
+    state_names = (*MaxMarginModel.state_names, "origin", "bias")
 
     def __init__(
         self,
-        graph: Graph,
-        options: FactorsOptions,
-        labels: Labels | None,
-        saved: Tensors | None = None,
-        start: Callable[[], Tensor] | None = None,
+        data: Data,
+        embedding_dim: int = 200,
+        *,
+        train_mask: Any = None,
+        t: int = 2,
+        lam: float = 1.0,
+        C: float = 60.0,
+        eta: float = 0.01,
+        step_size: float = 50.0,
+        walks_per_node: int = 1,
+        p: float = 1.0,
+        q: float = 1.0,
+        speed: float = 0.1,
+        sparse: bool = False,
+        device: Device = None,
     ) -> None:
-        super().__init__()
-        _check_labels(labels, options.eta)
-        self.graph, self.options, self.labels, self.start = graph, options, labels, start
-        zeros = torch.zeros(
-            graph.num_nodes, options.embedding_dim, dtype=torch.float32, device=graph.device
-        )
-        given = {name: value.to(graph.device, copy=True) for name, value in (saved or {}).items()}
-        x, y = (given[f"{name}/start"] if given else zeros.clone() for name in "xy")
-        self.x = NodeTable(x, options.speed, options.sparse)
-        self.y = NodeTable(y, options.speed, options.sparse)
-        num_labelled, num_classes = (len(labels.nodes), len(labels.classes)) if labels else (0, 0)
-        self.weight = torch.nn.Parameter(x.new_zeros(num_classes, x.size(1)))
-        self.register_buffer("origin", given.get("x/origin", x.clone()))
-        self.register_buffer("bias", given.get("svm/bias", x.new_zeros(num_labelled, x.size(1))))
-        if saved is None:
+        options = keywords(locals())
+        check_options(options, p, q)
+        check_number("step_size", step_size, above=True)
+        check_number("speed", speed, above=True)
+        with plain_mode():
+            graph = read_graph(data, attributes=False, device=device)
+            super().__init__(data, deepcopy(graph), options, train_mask)  # x may be the user's.
+            self._build_layers()
             self.reset_parameters()
 
-    @cached_property
-    @torch.inference_mode(False)
-    def m(self) -> WalkMatrix:
-        return WalkMatrix(self.graph.adjacency.to(self._dtype), self.options.t)
-
-    @cached_property
-    @torch.inference_mode(False)
-    def targets(self) -> Tensor:
-        """Each node's class, one-hot. An unlabelled node's row is 0."""
-        targets = self.weight.new_zeros(self.graph.num_nodes, len(self.weight), dtype=self._dtype)
-        if self.labels:
-            targets[self._labelled, self.labels.targets.to(targets.device)] = 1
-        return targets
-
-    @cached_property
-    @torch.inference_mode(False)
-    @torch.no_grad()
-    @without_autocast()
-    def start_loss(self) -> Tensor:
-        """The factorisation loss before any change that a ``loader()`` loop has made."""
-        x, y = self.x.start.to(self._dtype), self.y.start.to(self._dtype)
-        return factorization_loss(x, y, self.m.T @ x, self.options.lam)
-
-    @torch.no_grad()
-    @without_autocast()
+    @plain_mode()
     def reset_parameters(self) -> None:
-        if self.start is None:
-            x = leading_factor(self.m, self.options.embedding_dim).to(self._dtype)
-        else:  # Give it the size that U √Σ has where the singular values are near 1.
-            x = self.start().to(self.graph.device, self._dtype)
-            x = x * (x.size(1) ** 0.5 * inverse(x.norm()))
-        self._assign(x, self._best_y(x))
-        self.origin.copy_(x)
-        self.weight.zero_()
-        self.bias.zero_()
-        vars(self).pop("relative_temperature", None)
+        """Return to the start, and forget the history."""
+        self.history = []
+        start = self._start()
+        self._begin(start, start)
 
-    @torch.no_grad()
-    @without_autocast()
-    def train_round(self, adam: Tensors | None = None) -> dict[str, float]:
-        """One alternation of the paper's section 4. Returns the objective's terms after it, and
-        the labelled nodes' mean margin. It solves exactly, and has no use for ``adam``."""
-        nodes = self._labelled
-        x, y, bias = self._alternate(self.x().to(self._dtype), nodes, self.bias)
-        self._assign(x, y)
-        self.bias.copy_(bias)
-        self._fit_svm()
+    @plain_mode()
+    def fit(self, rounds: int | None = None, *, progress: bool = True) -> Self:
+        """Go on with some alternations of the paper's section 4, by default 5.
 
-        x, weight, targets = x[nodes], self.weight.to(x), self.targets[nodes]
-        terms = {
-            "factorization": float(self.start_loss),
-            "svm": float(weight.square().sum() / 2),
-            "hinge": float(self._slack(x, targets)),
-        }
-        loss = sum(terms[name] * factor for name, factor in self.loss_weights().items())
-        if self.labels:
-            lead = margin(normalize(x) @ weight.T, targets).mean()
-            terms["margin"] = float(lead * inverse(weight.norm()))
-        return {"loss": loss, **terms}
+        Each adds its loss terms and the labelled nodes' mean ``"margin"`` to ``history``.
+        """
+        rounds = ROUNDS if rounds is None else rounds
+        check_integer("rounds", rounds, 1)
+        with self._at_full_precision():
+            for _ in progress_bar(rounds, "Training", progress):
+                x, y, self.bias = self._alternate(self.x(), self._nodes, self.bias)
+                self._assign(x, y)
+                self._fit_svm()
+                self.history.append(self._record())
+        return self
 
-    def forward(self, index: Tensor | None) -> Tensor:
-        return self.x(index)
+    @plain_mode()
+    def update(self, data: Data, *, train_mask: Any = None, force: bool = False) -> Self:
+        """Follow a changed graph and its labels in the same space, and return the model.
 
-    def svm_weight(self) -> Tensor:
-        """W, with a row for each class."""
-        return self.weight
+        Old embeddings stay and the SVM is refitted, unless a label is withdrawn or changed: X has
+        learnt it, so the model then trains afresh. If this fails, the model stays as it was.
+
+        Args:
+            data: The whole graph of today. Old nodes keep their ids, and new ones come last.
+            train_mask: The labelled nodes from now on. By default those of an earlier
+                ``train_mask=``, or else ``data.train_mask``.
+            force: Accept a graph that does not look like a later state of the model's.
+        """
+        with self._at_full_precision(), self._draft() as model:
+            model.graph = deepcopy(model._follow(data, force))
+            afresh = model._read_labels(data, train_mask) and self.options["eta"] > 0
+            model._build_layers()
+            model.to(self.weight.dtype)
+            if afresh:  # No score depends on a rotation, so this one leaks nothing.
+                x = model._start()
+                x = origin = x @ nearest_rotation(x[: self.num_nodes].T @ self.x())
+            else:
+                x, origin = (self._grown(rows, model._m) for rows in (self.x(), self.origin))
+            model._begin(x, origin)
+            if self._is_trained and afresh:
+                model.fit(progress=False)
+            elif self._is_trained or self.history:
+                model._fit_svm()
+        return self
 
     @property
-    def is_trained(self) -> bool:
-        return bool(self.weight.any())
-
     def input_weights(self) -> dict[str, float]:
+        """The published model has only its SVM."""
+        self._require_training()
         return {"margin": 1.0}
 
-    def chances(self, unseen: tuple[Matrix | None, Sparse] | None = None) -> Tensor:
-        """The chance of each class, for all nodes or for ``unseen`` ones."""
-        z = self(None) if unseen is None else self.embed(*unseen)
-        return (z @ self.weight.T / self.temperature()).softmax(dim=1)
+    def __repr__(self) -> str:
+        return f"MMDW.paper({self.num_nodes}, {self.embedding_dim})"
 
-    @torch.no_grad()
-    @without_autocast()
-    def temperature(self) -> float:
-        """What to divide the scores by, so that their softmax is roughly each class's chance."""
-        scores = self.x().to(self._dtype) @ self.weight.to(self._dtype).T
-        return self.relative_temperature * _spread(scores)
+    def _build_layers(self) -> None:
+        if self.labels and self.labels.multi_label:
+            raise ValueError(
+                "MMDW.paper takes one class for each node, but 'data.y' is multi-label: "
+                "use MMDW(data), which takes several"
+            )
+        dim, speed, sparse = (self.options[name] for name in ("embedding_dim", "speed", "sparse"))
+        zeros = torch.zeros(self.num_nodes, dim, dtype=torch.float32, device=self.graph.device)
+        self.x, self.y = NodeTable(zeros, speed, sparse), NodeTable(zeros.clone(), speed, sparse)
+        self.classifier = torch.nn.Linear(dim, 1, bias=False, device="meta")  # It draws nothing.
+        self.classifier.out_features = count = len(self.classes)
+        self.classifier.weight = torch.nn.Parameter(zeros.new_zeros(count, dim))
 
-    @cached_property
-    def relative_temperature(self) -> float:
-        """The best temperature in cross-validation, in units of the scores' spread.
+    def _start(self) -> Tensor:
+        if self.graph.x is None:
+            return leading_factor(self._m, self.embedding_dim).to(self._dtype)
+        x = starting_embeddings(self.graph, Inputs.fit(self.graph, self.embedding_dim)).to(
+            self._dtype
+        )
+        return x * (x.size(1) ** 0.5 * inverse(x.norm()))  # The size of U √Σ where Σ is near 1.
 
-        The bias has moved the labelled rows towards their classes, so each fold trains afresh.
-        """
-        assert self.labels is not None
-        classes, order = self.labels.targets.to(self.graph.device).sort(stable=True)
-        nodes = self._labelled[order]
-        fold = torch.arange(len(nodes), device=nodes.device) % 3
-        held_out = self.targets[nodes]
-        for index in range(3):
-            x, kept = self.origin.to(self._dtype), nodes[fold != index]
-            bias = x.new_zeros(len(kept), x.size(1))
-            for _ in range(self.rounds):
-                x, _, bias = self._alternate(x, kept, bias)
-            scores = x @ solve_svm(x[kept], self.targets[kept], self.options.C)[0].T
-            held_out[fold == index] = scores[nodes[fold == index]] / _spread(scores)
-        choices = [2 ** (power / 4) for power in range(-12, 17)]
-        return min(choices, key=lambda value: float(cross_entropy(held_out / value, classes)))
+    def _begin(self, x: Tensor, origin: Tensor) -> None:
+        self._assign(x, self._best_y(x))
+        self.origin, self.bias = origin, x.new_zeros(len(self._nodes), x.size(1))
+        self.weight.zero_()
 
-    @torch.no_grad()
-    @without_autocast()
-    def embed(self, x: Matrix | None, edges: Sparse) -> Tensor:
-        """The best row of X for each new node's row of M. Old nodes keep their own steps."""
-        n, y = self.graph.num_nodes, self.y().to(self._dtype)
-        step = transitions(edges.to(self._dtype))
-        total = padded = pad(y, (0, 0, 0, edges.shape[0]))
-        for _ in range(self.options.t - 1):
-            total = padded + torch.cat([self.m.step @ total[:n], step @ total])
-        return ridge(step @ total / self.options.t, y, self.options.lam).to(self.weight.dtype)
-
-    @torch.no_grad()
-    @without_autocast()
-    def updated(self, graph: Graph, labels: Labels | None) -> "Factors":
-        """This model on a graph with more nodes. Old rows of X stay, and a trained SVM is refit."""
-        m = WalkMatrix(graph.adjacency.to(self._dtype), self.options.t)
-
-        def grow(x: Tensor) -> Tensor:
-            x = x.to(self._dtype)
-            y = pad(self._best_y(x), (0, 0, 0, graph.num_nodes - len(x))).to(graph.device)
-            return torch.cat([x.to(y), ridge((m @ y)[len(x) :], y, self.options.lam)])
-
-        x = grow(self.x())
-        y = ridge(m.T @ x, x, self.options.lam)
-        saved = {"x/start": x, "y/start": y, "x/origin": grow(self.origin)}
-        new = Factors(graph, self.options, labels, saved)
-        if self.is_trained:
-            new._fit_svm()
-        return new.to(self.weight.dtype)
-
-    def sampler(self) -> WalkSampler:
-        options = self.options
-        return WalkSampler(self.graph.adjacency, options.t + 1, options.walks_per_node, 1)
-
-    @without_autocast()
-    def loss_terms(
-        self, pos_rw: Tensor, neg_rw: Tensor, names: Collection[str] | None = None
-    ) -> dict[str, Tensor]:
-        """Unbiased estimates of the objective's terms, for the whole graph.
-
-        They are ``"factorization"``, less the constant ``‖M‖²``; ``"svm"``, which is
-        ``‖W‖² / 2``; and ``"hinge"``, the sum of the slacks.
-        """
-        batch, columns, starts = neg_rw[:, 0], neg_rw[: self.options.max_columns, 1], pos_rw[:, 0]
-        share = self.graph.num_nodes / len(batch)
-        x, x0, y0 = self.x(batch), self.x.start, self.y.start
-        visited, visited0 = self.y.means(pos_rw[:, 1:])
-        now = self._estimate(x, self.y(batch), self.y(columns), self.x(starts), visited)
-        # The same estimate at the start, whose true value is known, cancels most of the noise.
-        before = self._estimate(x0[batch], y0[batch], y0[columns], x0[starts], visited0)
-        # The biased gradient: the hinge pulls on X with the strength eta.
-        pulled = x.detach().lerp(x, self.options.eta)
-        terms = {
-            "factorization": self.start_loss + share * (now - before),
-            "svm": self.weight.square().sum() / 2,
-            "hinge": share * self._slack(pulled, self.targets[batch]),
-        }
-        return {name: terms[name] for name in names or terms}
-
-    def loss_weights(self) -> dict[str, float]:
-        return {"factorization": 1.0, "svm": 1.0, "hinge": self.options.C}
-
-    def weights(self) -> dict[str, Tensor]:
-        return {"x/change": self.x.change, "y/change": self.y.change, "svm/weight": self.weight}
-
-    def constants(self) -> dict[str, Tensor]:
-        """A file may lack the last two. The bias then starts at 0, and the origin is the start."""
-        starts = {"x/start": self.x.start, "y/start": self.y.start}
-        return starts | {"x/origin": self.origin, "svm/bias": self.bias}
-
-    @property
-    def _dtype(self) -> torch.dtype:
-        return torch.promote_types(self.weight.dtype, torch.float32)
-
-    @property
-    def _labelled(self) -> Tensor:
-        nodes = self.labels.nodes if self.labels else torch.zeros(0, dtype=torch.long)
-        return nodes.to(self.graph.device)
+    def _grown(self, x: Tensor, m: WalkMatrix) -> Tensor:
+        """These rows, and the best row for each further node of a later graph's ``m``."""
+        x = x.to(self._dtype)
+        y = pad(self._best_y(x), (0, 0, 0, m.shape[0] - len(x)))
+        return torch.cat([x, ridge((m @ y)[len(x) :], y, self.options["lam"])])
 
     def _alternate(self, x: Tensor, nodes: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Solve the SVM, move its rows along their bias, then solve for Y and for X.
@@ -291,51 +192,139 @@ class Factors(Method):
         The factorisation's own gradient is 0 at a solved X, so only the bias is left to follow.
         Y carries the move to the unlabelled nodes.
         """
-        options = self.options
-        if options.eta:
-            weight, duals = solve_svm(x[nodes], self.targets[nodes], options.C)
-            bias = bias + duals @ weight
-            length = min(options.step_size * options.eta, 1) * x.norm(dim=1).mean()
+        if eta := self.options["eta"]:
+            weight, duals = solve_svm(x[nodes], self._targets[nodes], self.options["C"])
+            bias = bias.to(x) + duals @ weight
+            length = min(self.options["step_size"] * eta, 1) * x.norm(dim=1).mean()
             x = x.index_add(0, nodes, bias * (length * inverse(bias.norm(dim=1).mean())))
         y = self._best_y(x)
-        return ridge(self.m @ y, y, options.lam), y, bias
+        return ridge(self._m @ y, y, self.options["lam"]), y, bias
 
     def _best_y(self, x: Tensor) -> Tensor:
-        return ridge(self.m.T @ x, x, self.options.lam)
+        return ridge(self._m.T @ x, x, self.options["lam"])
 
     def _assign(self, x: Tensor, y: Tensor) -> None:
         self.x.assign(x)
         self.y.assign(y)
-        vars(self).pop("start_loss", None)
+        self._derived.pop("start loss", None)
 
     def _fit_svm(self) -> None:
         if self.labels:
-            x, targets = self.x(self._labelled).to(self._dtype), self.targets[self._labelled]
-            self.weight.copy_(solve_svm(x, targets, self.options.C)[0])
+            x, targets = self.x(self._nodes), self._targets[self._nodes]
+            self.weight.copy_(solve_svm(x, targets, self.options["C"])[0])
 
-    def _estimate(
-        self, x: Tensor, y: Tensor, columns: Tensor, starts: Tensor, visited: Tensor
-    ) -> Tensor:
-        """The batch's part of the factorisation loss. A walk's mean estimates a row of M Y."""
-        square = (x @ columns.T).square().sum() * (self.graph.num_nodes / len(columns))
-        cross = (starts * visited).sum() / self.options.walks_per_node
-        penalty = self.options.lam / 2 * (x.square().sum() + y.square().sum())
-        return (square - 2 * cross + penalty).to(self._dtype)
+    def _record(self) -> dict[str, float]:
+        x, targets = self.x(self._nodes), self._targets[self._nodes]
+        terms = {
+            "factorization": self._start_loss,
+            "svm": self.weight.square().sum() / 2,
+            "hinge": self._slack(x, targets),
+        }
+        terms = {"loss": require_finite(self._total(terms), "loss"), **terms}
+        if self.labels:
+            lead = margin(self.classifier(normalize(x)), targets).mean()
+            terms["margin"] = lead * inverse(self.weight.norm())
+        return {name: float(term) for name, term in terms.items()}
+
+    def _encode(self, nodes: Tensor) -> Tensor:
+        return self.x(nodes)
+
+    def _encode_unseen(self, unseen: Unseen) -> Tensor:
+        """The best row of X for each new node's row of M. Old nodes keep their own steps."""
+        n, t, y = self.num_nodes, self.options["t"], self.y().to(self._dtype)
+        step = transitions(unseen.adjacency).to(self._dtype)
+        total = padded = pad(y, (0, 0, 0, step.shape[0]))
+        for _ in range(t - 1):
+            total = padded + torch.cat([self._m.step @ total[:n], step @ total])
+        return ridge(step @ total / t, y, self.options["lam"]).to(self.weight.dtype)
+
+    def _make_sampler(self) -> WalkSampler:
+        options = self.options
+        return WalkSampler(self.graph.adjacency, options["t"] + 1, options["walks_per_node"], 1)
+
+    @without_autocast()
+    def _loss_terms(self, pos_rw: Tensor, neg_rw: Tensor) -> dict[str, Tensor]:
+        """Unbiased estimates for the whole graph. The first leaves out the constant ``‖M‖²``."""
+        n, batch, columns = self.num_nodes, neg_rw[:, 0], neg_rw[:, 1:].flatten()
+        walks = pos_rw[pos_rw[:, 0] != pos_rw[:, 1]]  # An isolated node's row of M is 0.
+
+        def estimate(x_at: Any, y_at: Any) -> Tensor:
+            x, y, sampled = x_at(batch).to(self._dtype), y_at(batch), y_at(columns).to(self._dtype)
+            square = ((x.T @ x) * (sampled.T @ sampled)).sum() * (n / len(columns))
+            penalty = self.options["lam"] / 2 * (x.square().sum() + y.square().sum())
+            # The mean of Y along a walk estimates a row of M Y.
+            cross = (x_at(walks[:, 0]) * y_at(walks[:, 1:]).mean(dim=1)).sum()
+            return (square + penalty) * (n / len(batch)) - 2 * cross * (n / len(pos_rw))
+
+        # The same estimate at the start, whose true value is known, cancels most of the noise.
+        noise = estimate(self.x.start.__getitem__, self.y.start.__getitem__) - self._start_loss
+        x = self.x(batch)
+        pulled = x.detach().lerp(x, self.options["eta"])  # The hinge pulls on X with strength eta.
+        return {
+            "factorization": estimate(self.x, self.y) - noise,
+            "svm": self.weight.square().sum() / 2,
+            "hinge": self._slack(pulled, self._targets[batch]) * (n / len(batch)),
+        }
+
+    def _loss_weights(self) -> dict[str, float]:
+        return {"factorization": 1.0, "svm": 1.0, "hinge": self.options["C"]}
 
     def _slack(self, x: Tensor, targets: Tensor) -> Tensor:
         if not self.labels:
             return x.new_zeros(())
-        return (hinge(x @ self.weight.to(x).T, targets) * targets.sum(dim=1)).sum()
+        return (hinge(self.classifier(x), targets) * targets.sum(dim=1)).sum()
 
+    def _inverse_temperature(self) -> float:
+        spread = self._cached("spread", lambda: _spread(self.classifier(self._embeddings)))
+        return 1 / (spread * self._derive("temperature", self._cross_validated_temperature))
 
-def _check_labels(labels: Labels | None, eta: float) -> None:
-    if labels is None and eta:
-        raise ValueError("MMDW needs labels: set data.y and data.train_mask, or pass eta=0")
-    if labels is not None and labels.multi_label:
-        raise ValueError(
-            "MMDW.paper takes one class for each node, but 'data.y' is multi-label: "
-            "use MMDW(data), which takes several"
-        )
+    def _cross_validated_temperature(self) -> float:
+        """In units of the scores' spread. The bias has moved the labelled rows towards their
+        classes, so each fold trains afresh."""
+        classes, order = self._require_training().targets.sort(stable=True)
+        nodes = self._nodes[order]
+        fold, held_out = torch.arange(len(nodes), device=nodes.device) % FOLDS, self._targets[nodes]
+        for index in range(FOLDS):
+            x, kept = self.origin.to(self._dtype), nodes[fold != index]
+            bias = x.new_zeros(len(kept), x.size(1))
+            for _ in range(ROUNDS):
+                x, _, bias = self._alternate(x, kept, bias)
+            scores = x @ solve_svm(x[kept], self._targets[kept], self.options["C"])[0].T
+            held_out[fold == index] = scores[nodes[fold == index]] / _spread(scores)
+        choices = [2 ** (power / 4) for power in range(-12, 17)]
+        return min(choices, key=lambda value: float(cross_entropy(held_out / value, classes)))
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return torch.promote_types(self.weight.dtype, torch.float32)
+
+    @property
+    def _nodes(self) -> Tensor:
+        return self.labels.nodes if self.labels else self.graph.node_type.new_zeros(0)
+
+    @property
+    def _m(self) -> WalkMatrix:
+        edges, t = self.graph.adjacency, self.options["t"]
+        return self._derive("m", lambda: WalkMatrix(edges, t))
+
+    @property
+    def _targets(self) -> Tensor:
+        """Each node's class, one-hot. An unlabelled node's row is 0."""
+
+        def compute() -> Tensor:
+            targets = self.weight.new_zeros(self.num_nodes, len(self.weight), dtype=self._dtype)
+            if self.labels:
+                targets[self.labels.nodes, self.labels.targets] = 1
+            return targets
+
+        return self._derive("targets", compute)
+
+    @property
+    def _start_loss(self) -> Tensor:
+        """The factorisation loss before any change that a ``loader()`` loop has made."""
+        x, y = self.x.start.to(self._dtype), self.y.start.to(self._dtype)
+        lam = self.options["lam"]
+        return self._derive("start loss", lambda: factorization_loss(x, y, self._m.T @ x, lam))
 
 
 def _spread(scores: Tensor) -> float:

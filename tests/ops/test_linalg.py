@@ -1,8 +1,14 @@
 import pytest
 import torch
 
+from pyg_danrl.ops.linalg import (
+    least_squares,
+    nearest_rotation,
+    orthonormalize,
+    principal_axes,
+    right_singular_vectors,
+)
 from pyg_danrl.ops.matrix import Dense
-from pyg_danrl.ops.svd import nearest_rotation, orthonormalize, right_singular_vectors
 
 
 def test_the_leading_singular_vectors_are_found_in_order():
@@ -30,3 +36,22 @@ def test_orthonormal_columns_span_the_given_ones(height):
 def test_the_nearest_rotation_undoes_one():
     rows, rotation = torch.randn(50, 4), torch.linalg.qr(torch.randn(4, 4)).Q
     torch.testing.assert_close(nearest_rotation(rows.T @ (rows @ rotation)), rotation)
+
+
+def test_many_equal_rows_leave_the_basis_bounded():
+    columns = torch.randn(3, 20)[torch.arange(200_000) % 3]
+    basis = orthonormalize(columns)
+    assert torch.linalg.matrix_norm(basis.double(), 2) < 1.5
+    assert not orthonormalize(torch.zeros(5, 3)).any()
+
+
+def test_principal_axes_are_sorted_and_filled_up_with_zeros():
+    values, axes = principal_axes(torch.diag(torch.tensor([1.0, 0, 3])), 4)
+    assert values.tolist() == [3, 1, 0, 0]
+    assert axes.abs().tolist() == [[0, 1, 0, 0], [0, 0, 0, 0], [1, 0, 0, 0]]
+
+
+def test_least_squares_is_ridge_regression():
+    x, y = torch.randn(2, 30, 4, dtype=torch.float64)
+    expected = torch.linalg.solve(x.T @ x + 3 * torch.eye(4), x.T @ y)
+    torch.testing.assert_close(least_squares(x, y, 3), expected, atol=1e-5, rtol=0)
