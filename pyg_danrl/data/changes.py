@@ -90,7 +90,7 @@ def _edge_change(before: Relation, after: Relation) -> str | None:
     today = _sample(after.matrix)
     today = today[:, (today < before.matrix.num_cols).all(dim=0)]
     unknown = float((_at(before.matrix, today) == 0).float().mean())
-    if kept < 0.25 or (kept < 0.6 and unknown > 0.4 and not before.events):
+    if kept < 0.25 or (kept < 0.6 and unknown > 0.4):
         renumbered = len(after.matrix.col) >= 0.9 * len(before.matrix.col)
         cause = "the nodes were renumbered" if renumbered else "it held only the new edges"
         return f"it lacks {1 - kept:.0%} of the model's {edges}, as if {cause}"

@@ -15,7 +15,7 @@ from pyg_danrl.data.ids import Ids
 from pyg_danrl.data.node_types import shape_of
 from pyg_danrl.data.nodes import check_range
 from pyg_danrl.data.tensors import as_tensor
-from pyg_danrl.data.times import find_time, is_filler, read_time
+from pyg_danrl.data.times import find_time, is_filler, read_time, refuse_summed_times
 from pyg_danrl.data.weights import find_adj_t_weights, find_weights
 from pyg_danrl.ops.matrix import Sparse
 
@@ -83,11 +83,12 @@ def check_relation_count(count: int, limit: int = MAX_RELATIONS) -> None:
 
 def to_graph_ids(pairs: Tensor, ends: tuple[Ids, Ids], name: str) -> Tensor:
     """The user's pairs in the graph's numbering."""
-    for side, ids in zip(pairs, ends, strict=True):
-        check_range(side, ids.count, name)
     source, target = (ids.members for ids in ends)
     if source is None or target is None:
+        check_range(pairs, ends[0].count, name)
         return pairs
+    check_range(pairs[0], len(source), name)
+    check_range(pairs[1], len(target), name)
     return torch.stack([source[pairs[0]], target[pairs[1]]])
 
 
@@ -112,6 +113,7 @@ def _read_store(store: Any, graph: Graph, key: EdgeType) -> EdgeList:
     time = None
     if found := find_time(store, pairs.size(1), num_nodes):
         time = read_time(store[found], pairs.size(1), f"{name}.{found}", store.get("edge_type"))
+        refuse_summed_times(time, pairs)
     return EdgeList(pairs, weight, time, graph.num_nodes, key)
 
 

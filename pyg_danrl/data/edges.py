@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_danrl.data.nodes import check_range
 from pyg_danrl.data.tensors import LARGEST_VALUE, Device, as_floats, as_tensor, extremes
 from pyg_danrl.ops.matrix import Sparse
 
@@ -26,13 +25,6 @@ def read_edge_index(edge_index: Any, name: str, device: Device = None) -> Tensor
             f"'{name}' must hold integers (got {edge_index.dtype}): pass edge_index.long()"
         )
     return edge_index.long().to(device)
-
-
-def read_pairs(pairs: Any, num_nodes: int, name: str, device: Device = None) -> Tensor:
-    """Like ``read_edge_index``, and every node must be in the graph."""
-    pairs = read_edge_index(pairs, name, device)
-    check_range(pairs, num_nodes, name)
-    return pairs
 
 
 def read_weights(weight: Any, edge_index: Tensor, name: str = "edge_weight") -> Tensor:
@@ -66,6 +58,10 @@ def directed_adjacency(edge_index: Tensor, weight: Tensor, num_nodes: int) -> Sp
     else:
         row, col, weight = row[keep], col[keep], weight[keep]
     return Sparse.from_entries(row, col, weight, (num_nodes, num_nodes))
+
+
+def unweighted(pairs: Tensor, num_nodes: int) -> Sparse:
+    return directed_adjacency(pairs, read_weights(None, pairs), num_nodes)
 
 
 def symmetrize(matrix: Sparse) -> Sparse:

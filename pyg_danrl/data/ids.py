@@ -41,6 +41,10 @@ class Ids:
             ids = read_nodes(ids, self.count, name, self.device)
         return ids if self.members is None else self.members[ids]
 
+    def read_index(self, ids: Tensor, name: str) -> Tensor:
+        """The same for ids that cannot be a mask, such as one end of some pairs."""
+        return self.read(ids[:, None], name)[:, 0]
+
     def write(self, nodes: Tensor) -> Tensor:
         """The user's ids of these nodes. A -1 stays."""
         if self.members is None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from pyg_danrl.data.edge_lists import EdgeList, to_graph_ids
-from pyg_danrl.data.edges import directed_adjacency, read_weights
+from pyg_danrl.data.edges import read_weights, unweighted
 from pyg_danrl.data.graph import EdgeType, Graph
 from pyg_danrl.data.ids import Ids
 from pyg_danrl.data.tensors import as_tensor
@@ -124,7 +124,7 @@ def _check_against_edges(
 def _check_pairs(pairs: Tensor, directed: bool, repeats: bool) -> None:
     """A sound split lists each edge once, or every edge once in each direction."""
     nodes, pairs = pairs[:, pairs[0] != pairs[1]].unique(return_inverse=True)
-    listed = _matrix(pairs, len(nodes))
+    listed = unweighted(pairs, len(nodes))
     if not directed and _some_but_not_all(_has_reverse(listed)):
         raise ValueError(_DIRECTIONS)
     if repeats and len(listed.col) < pairs.size(1):
@@ -159,12 +159,8 @@ def _as_one(lists: list[EdgeList]) -> EdgeList:
 
 
 def _covers(pairs: Tensor, matrix: Sparse) -> bool:
-    both = _matrix(torch.cat([pairs, pairs.flip(0)], dim=1), matrix.num_cols)
+    both = unweighted(torch.cat([pairs, pairs.flip(0)], dim=1), matrix.num_cols)
     return bool(both.contains(matrix.row, matrix.col).all())
-
-
-def _matrix(pairs: Tensor, num_nodes: int) -> Sparse:
-    return directed_adjacency(pairs, read_weights(None, pairs), num_nodes)
 
 
 def _has_reverse(matrix: Sparse) -> Tensor:

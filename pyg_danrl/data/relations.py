@@ -14,7 +14,7 @@ from pyg_danrl.data.graph import EdgeType, Events, Graph, Relation
 def with_relations(graph: Graph, lists: list[EdgeList]) -> Graph:
     """``graph`` with a relation for each list, and one clock for all their events."""
     directed = [graph.directed or edges.bipartite for edges in lists]
-    logs = [_sorted_log(edges, keep) for edges, keep in zip(lists, directed, strict=True)]
+    logs = [sorted_log(edges, keep) for edges, keep in zip(lists, directed, strict=True)]
     times = [log.time for log in logs if log and log.time is not None and len(log.time)]
     if times:
         every = times[0] if len(times) == 1 else torch.cat(times).sort().values
@@ -44,7 +44,7 @@ def relation_name(key: EdgeType, keys: list[EdgeType]) -> str:
     return " ".join(key) if shared else key[1]
 
 
-def _sorted_log(edges: EdgeList, directed: bool) -> EdgeList | None:
+def sorted_log(edges: EdgeList, directed: bool) -> EdgeList | None:
     """The events by time, then by pair and weight. Undirected ones start at their lower node."""
     if edges.time is None:
         return None

@@ -47,7 +47,7 @@ def as_floats(values: Tensor, device: Device = None) -> Tensor:
     wide = values.dtype == torch.float64
     if values.dtype in (torch.int32, torch.int64):
         wide = max(map(abs, extremes(values))) > _EXACT_IN_FLOAT32
-    return to_device(values.to(torch.float64 if wide else torch.float32), device)
+    return values.to(torch.float64 if wide and _has_float64(device) else torch.float32).to(device)
 
 
 def to_device(tensor: Tensor, device: Device) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_danrl.data.features import without_filler
-from pyg_danrl.data.tensors import as_tensor
+from pyg_danrl.data.tensors import as_tensor, extremes
 
 _NOT_A_TIME = torch.iinfo(torch.long).min  # NumPy's NaT.
 
@@ -58,6 +58,20 @@ def read_time(time: Any, count: int, name: str, edge_type: Any = None) -> Tensor
             "stamps as int64 or float64"
         )
     return time.double() if is_float else time.long()
+
+
+def refuse_summed_times(time: Tensor, edge_index: Tensor) -> None:
+    """PyG merges a pair's events into one sorted edge, and adds up their times. With dates that
+    shows, as an empty stretch before twice the first."""
+    first, last = extremes(time)
+    if first < 1000 or not last >= 2 * first or ((time > 1.5 * first) & (time < 2 * first)).any():
+        return
+    source, target = edge_index
+    if ((source.diff() > 0) | ((source.diff() == 0) & (target.diff() > 0))).all():
+        raise ValueError(
+            f"The times run from {first} to {last}, as when ToUndirected() or coalesce() adds up "
+            "those of a pair's events: pass the log as it was, which needs neither"
+        )
 
 
 def is_filler(time: Tensor | None) -> bool:

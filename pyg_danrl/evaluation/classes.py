@@ -10,6 +10,7 @@ from pyg_danrl.checks import check_integer, check_number
 from pyg_danrl.data.labels import read_known_labels
 from pyg_danrl.data.nodes import read_mask
 from pyg_danrl.evaluation.models import Scored, graph_of, labelled_nodes, unit_embeddings
+from pyg_danrl.ops.modes import plain_mode
 
 _COSTS = (0.1, 1, 10)
 _FOLDS = 3
@@ -33,6 +34,7 @@ class ClassScores(_F1):
         return f"{super().__repr__()[:-1]}, roc_auc={self.roc_auc})"
 
 
+@plain_mode()
 def class_scores(
     z: Scored,
     y: Tensor,
@@ -41,6 +43,7 @@ def class_scores(
     repeats: int = 10,
     train_mask: Any = None,
     labels_used: bool | None = None,
+    node_type: str | None = None,
 ) -> ClassScores:
     """The mean F1 of a linear SVM trained on a random share of the labels, on the rest.
 
@@ -56,11 +59,12 @@ def class_scores(
         repeats: The number of random splits.
         train_mask: The one training set. It must cover every label that went into ``z``.
         labels_used: ``False`` states that no label went into bare embeddings.
+        node_type: The type that ``y`` belongs to, for a model of a ``HeteroData``.
     """
     check_number("ratio", ratio, 0, 1, above=True)
     check_integer("repeats", repeats, 1)
-    rows = unit_embeddings(z).cpu().double().numpy()
-    fixed = _fixed_training_set(z, len(rows), train_mask, labels_used)
+    rows = unit_embeddings(z, node_type).cpu().double().numpy()
+    fixed = _fixed_training_set(z, len(rows), train_mask, labels_used, node_type)
     known, labels = read_known_labels(y, len(rows))
     rows, targets, runs = rows[known.numpy()], labels.numpy(), []
     for _ in range(repeats if fixed is None else 1):
@@ -80,9 +84,9 @@ def class_scores(
 
 
 def _fixed_training_set(
-    z: Scored, num_nodes: int, train_mask: Any, labels_used: bool | None
+    z: Scored, num_nodes: int, train_mask: Any, labels_used: bool | None, node_type: str | None
 ) -> Tensor | None:
-    used = labelled_nodes(z)
+    used = labelled_nodes(z, node_type)
     if train_mask is not None:
         train = read_mask(train_mask, num_nodes, "cpu")
         leaked = int((~torch.isin(used, train)).sum())

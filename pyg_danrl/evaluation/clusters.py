@@ -9,6 +9,7 @@ from pyg_danrl.checks import check_integer
 from pyg_danrl.data.labels import read_known_labels
 from pyg_danrl.data.nodes import read_mask
 from pyg_danrl.evaluation.models import Scored, labelled_nodes, unit_embeddings
+from pyg_danrl.ops.modes import plain_mode
 
 
 class ClusterScores(NamedTuple):
@@ -18,8 +19,14 @@ class ClusterScores(NamedTuple):
     ari: float
 
 
+@plain_mode()
 def cluster_scores(
-    z: Scored, y: Tensor, *, restarts: int = 10, train_mask: Any = None
+    z: Scored,
+    y: Tensor,
+    *,
+    restarts: int = 10,
+    train_mask: Any = None,
+    node_type: str | None = None,
 ) -> ClusterScores:
     """Compare the classes with as many k-means clusters of the normalised embeddings.
 
@@ -28,12 +35,13 @@ def cluster_scores(
         y: A class id for each node. Nodes with a negative or NaN label are left out.
         restarts: The number of k-means runs. The one with the tightest clusters is scored.
         train_mask: Further nodes to leave out: those whose labels went into bare embeddings.
+        node_type: The type that ``y`` belongs to, for a model of a ``HeteroData``.
     """
     from sklearn.cluster import KMeans
     from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
     check_integer("restarts", restarts, 1)
-    rows, used = unit_embeddings(z).cpu(), labelled_nodes(z)
+    rows, used = unit_embeddings(z, node_type).cpu(), labelled_nodes(z, node_type)
     if train_mask is not None:
         used = torch.cat([used, read_mask(train_mask, len(rows), "cpu")])
     known, labels = read_known_labels(y, len(rows))

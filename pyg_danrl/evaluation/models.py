@@ -8,8 +8,7 @@ from torch import Tensor
 
 from pyg_danrl.data.graph import Graph
 from pyg_danrl.data.tensors import as_floats, as_tensor
-from pyg_danrl.ops.matrix import Dense, Sparse
-from pyg_danrl.ops.search import unit_rows
+from pyg_danrl.ops.matrix import Dense, unit_rows
 
 
 class Model(Protocol):
@@ -27,14 +26,19 @@ def graph_of(model: Any) -> Graph | None:
     return getattr(model, "graph", None)
 
 
-def labelled_nodes(model: Any) -> Tensor:
-    """The nodes whose labels are known to have gone into ``model``, on the CPU."""
-    return getattr(model, "labelled", torch.empty(0, dtype=torch.long)).cpu()
+def labelled_nodes(model: Any, node_type: str | None = None) -> Tensor:
+    """The nodes of this type whose labels are known to have gone into ``model``, on the CPU."""
+    own_type = getattr(getattr(model, "labels", None), "node_type", None)
+    if not hasattr(model, "labelled") or (node_type and own_type and node_type != own_type):
+        return torch.empty(0, dtype=torch.long, device="cpu")
+    return model.labelled.cpu()
 
 
-def unit_embeddings(model: Any) -> Tensor:
+def unit_embeddings(model: Any, node_type: str | None = None) -> Tensor:
     if hasattr(model, "embeddings"):
-        model = model.embeddings()
+        model = model.embeddings() if node_type is None else model.embeddings(node_type)
+    elif node_type is not None and graph_of(model) is None:
+        raise ValueError("Bare embeddings have no types: pass the model, or leave 'node_type' out")
     if not isinstance(model, Tensor | np.ndarray):
         raise TypeError(
             f"This score needs embeddings (got {type(model).__name__}): pass a DANRLANE, an MMDW, "
@@ -46,13 +50,3 @@ def unit_embeddings(model: Any) -> Tensor:
     if not z.isfinite().all():
         raise ValueError("The embeddings hold NaN or infinity: train with a lower learning rate")
     return unit_rows(Dense(z)).to_dense()
-
-
-def refuse_trained_edges(adjacency: Sparse, positive: Tensor) -> None:
-    seen = int(adjacency.contains(*positive.to(adjacency.device)).sum())
-    if seen:
-        raise ValueError(
-            f"{seen} of the {positive.size(1)} edges in 'positive' were trained on, in one "
-            "direction or the other: hold out both directions and all repeats of an edge, as "
-            "split_edges(data) does, and build the model on its training graph"
-        )

@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+from torch_geometric.metrics import LinkPredMRR, LinkPredNDCG
 
 from pyg_danrl.checks import check_integer
-from pyg_danrl.data.edges import directed_adjacency, read_pairs, read_weights, symmetrize
-from pyg_danrl.data.nodes import read_nodes
-from pyg_danrl.evaluation.models import Scored, graph_of, refuse_trained_edges, unit_embeddings
-from pyg_danrl.ops.matrix import Sparse, row_blocks
+from pyg_danrl.data.edges import symmetrize, unweighted
+from pyg_danrl.evaluation.models import Scored, graph_of
+from pyg_danrl.evaluation.task import LinkTask
+from pyg_danrl.ops.matrix import Sparse
+from pyg_danrl.ops.modes import plain_mode
+from pyg_danrl.ops.search import top_k
 
 
 class RankingScores(NamedTuple):
@@ -21,6 +24,7 @@ class RankingScores(NamedTuple):
     ndcg: float
 
 
+@plain_mode()
 def ranking_scores(
     z: Scored,
     positive: Tensor,
@@ -29,85 +33,78 @@ def ranking_scores(
     src_index: Any = None,
     dst_index: Any = None,
     edge_index: Tensor | None = None,
+    edge_type: Any = None,
+    time: Any = None,
+    exclude_edges: bool = True,
 ) -> RankingScores:
     """How many held-out edges are among each node's first ``k`` recommendations, and how high.
 
-    Both ends of a held-out edge are sources. Each ranks all candidates but itself and its
+    Both ends of an undirected edge are sources. Each ranks all candidates but itself and its
     training neighbours. Recall divides a source's hits by ``min(k, its held-out edges)``, so it
     can reach 1. The reciprocal rank is that of the first hit, or 0 if the first ``k`` have none.
 
     Args:
         z: A model or its embeddings. Embeddings rank by cosine, and a ``LinkPredictor`` by
             ``recommend``. A model that trained on any of the ``positive`` edges is refused.
-        positive: The held-out edges, of shape ``[2, num_edges]``.
+        positive: The held-out edges, of shape ``[2, num_edges]``, or a ``TemporalData``.
         k: The number of recommendations for each source.
         src_index: Score only these sources, such as a sample of a large graph's nodes.
         dst_index: The candidates, such as the items of a user–item graph. By default, all nodes.
         edge_index: The training edges, which bare embeddings do not know.
+        edge_type: The relation, if the graph has several and the model predicts none of them.
+        time: The times of ``positive``, by default those that ``split_edges`` left on it. They
+            must follow the model's log, and then a pair may repeat one that it trained on.
+        exclude_edges: Score only new targets. Otherwise repeats are ranked and count as well.
     """
     check_integer("k", k, 1)
-    graph = graph_of(z)
-    if (graph is None) == (edge_index is None):
+    if (graph_of(z) is None) == (edge_index is None):
         raise ValueError(
             "The training edges are left out of the ranking, and must be given once: pass a "
             "model alone, or embeddings with edge_index=train.edge_index"
         )
-    if graph is None:
-        z = unit_embeddings(z)
-        known = _undirected(read_pairs(edge_index, len(z), "edge_index", z.device), len(z))
-    else:
-        known = graph.adjacency
-    n, device = known.num_cols, known.device
-    positive = read_pairs(positive, n, "positive", device)
-    refuse_trained_edges(known, positive)
-
-    truth = _undirected(positive, n)
-    if src_index is not None:
-        truth = truth.filter(torch.isin(truth.row, read_nodes(src_index, n, "src_index", device)))
-    if dst_index is not None:
-        dst_index = read_nodes(dst_index, n, "dst_index", device).unique()
-        truth = truth.filter(torch.isin(truth.col, dst_index))
+    task = LinkTask.of_model(z, edge_type, edge_index)
+    pairs, (source_ids, target_ids) = task.read_test_edges(z, positive, time), task.ends
+    truth = unweighted(pairs, task.graph.num_nodes)
+    truth = truth if task.directed else symmetrize(truth)
+    candidates = target_ids.read(dst_index, "dst_index").unique()
+    counted = torch.isin(truth.row, source_ids.read(src_index, "src_index"))
+    counted &= torch.isin(truth.col, candidates)
+    known = task.edges if exclude_edges else unweighted(pairs[:, :0], truth.num_cols)
+    truth = truth.filter(counted & ~known.contains(truth.row, truth.col))
     sources = truth.counts.nonzero()[:, 0]
     if len(sources) == 0:
         raise ValueError(
-            f"None of the {positive.size(1)} edges in 'positive' joins a source to a candidate: "
-            "hold out more edges, or widen 'src_index' and 'dst_index'"
+            f"None of the {pairs.size(1)} edges in 'positive' joins a source to a candidate: hold "
+            "out more edges, widen 'src_index' and 'dst_index', or count repeats with "
+            "exclude_edges=False"
         )
 
-    k = min(k, n - 1 if dst_index is None else len(dst_index))
-    found = _recommend(z, known, sources, k, dst_index).to(device)
-    asked = sources[:, None].expand_as(found).flatten()
-    hits = truth.contains(asked, found.clamp(min=0).flatten()).view_as(found) & (found >= 0)
-    return _scores(pad(hits.float(), (0, k - hits.size(1))), truth.counts[sources].clamp(max=k))
-
-
-def _undirected(pairs: Tensor, num_nodes: int) -> Sparse:
-    return symmetrize(directed_adjacency(pairs, read_weights(None, pairs), num_nodes))
-
-
-def _recommend(z: Any, known: Sparse, sources: Tensor, k: int, dst_index: Tensor | None) -> Tensor:
-    """Each source's first ``k`` candidates, and -1 where it has fewer."""
+    k = min(k, len(candidates), truth.num_cols - 1)
     if hasattr(z, "recommend"):
-        return z.recommend(sources, k, dst_index=dst_index)[1]
-    if hasattr(z, "most_similar"):
-        return z.most_similar(sources, k, dst_index=dst_index, exclude_edges=True)[1]
-    barred = torch.zeros(len(z), dtype=torch.bool, device=z.device)
-    barred = barred if dst_index is None else ~barred.index_fill_(0, dst_index, True)
-    found = sources.new_empty(len(sources), k)
-    for rows in row_blocks(len(sources), len(z), 2**24):
-        block, neighbors = sources[rows], known.select(sources[rows])
-        cosines = (z[block] @ z.T).masked_fill_(barred, -torch.inf)
-        cosines[neighbors.row, neighbors.col] = -torch.inf
-        best, nodes = cosines.scatter_(1, block[:, None], -torch.inf).topk(k)
-        found[rows] = nodes.masked_fill_(best.isinf(), -1)
-    return found
+        options: dict[str, Any] = {} if exclude_edges else {"exclude_edges": False}
+        options["dst_index"] = None if dst_index is None else target_ids.write(candidates)
+        found = z.recommend(source_ids.write(sources), k, **options)[1].to(sources.device)
+        found = target_ids.read(None, "")[found].where(found >= 0, -1)
+    else:
+        found = _most_similar(task.embeddings(z), sources, candidates, known, k)
+    return _scores(found.cpu(), truth.select(sources).to(torch.device("cpu")), k)
 
 
-def _scores(hits: Tensor, possible: Tensor) -> RankingScores:
-    ranks = torch.arange(1, hits.size(1) + 1, dtype=hits.dtype, device=hits.device)
-    gains = 1 / (ranks + 1).log2()
-    return RankingScores(
-        recall=float((hits.sum(dim=1) / possible).mean()),
-        mrr=float((hits / ranks).amax(dim=1).mean()),
-        ndcg=float(((hits * gains).sum(dim=1) / gains.cumsum(0)[possible - 1]).mean()),
-    )
+def _most_similar(z: Tensor, sources: Tensor, candidates: Tensor, known: Sparse, k: int) -> Tensor:
+    """Each source's first ``k`` candidates, or -1. A row of zeros is like no other."""
+    barred = (known.select(sources) + Sparse.one_hot(sources, len(z))).only_columns(candidates)
+    filled = z.any(dim=1)
+    places = top_k(z[sources], z[candidates], k, barred, filled[candidates])[1]
+    return candidates[places].where((places >= 0) & filled[sources, None], -1)
+
+
+def _scores(found: Tensor, truth: Sparse, k: int) -> RankingScores:
+    # PyG's metrics would take a -1 for a node, and its recall divides by all held-out edges.
+    found = pad(found, (0, k - found.size(1)), value=-1)
+    rows = torch.arange(len(found)).repeat_interleave(k)
+    hits = truth.contains(rows, found.clamp(min=0).flatten()).view_as(found) & (found >= 0)
+    scores = [(hits.sum(dim=1) / truth.counts.clamp(max=k)).mean()]
+    for metric in (LinkPredMRR(k), LinkPredNDCG(k)):
+        metric.update(found.where(hits, truth.num_cols), (truth.row, truth.col))
+        scores.append(metric.compute())
+    return RankingScores(*map(float, scores))

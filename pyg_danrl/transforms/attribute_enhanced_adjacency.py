@@ -1,11 +1,12 @@
 """The transform that marks a graph as attribute-enhanced."""
 
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
 from pyg_danrl.data.enhancement import ENHANCEMENT_KEY, encode_enhancement
 from pyg_danrl.data.graph import Enhancement
+from pyg_danrl.data.ids import Ids
 from pyg_danrl.data.reader import read_graph, require_features
 
 
@@ -13,9 +14,10 @@ from pyg_danrl.data.reader import read_graph, require_features
 class AttributeEnhancedAdjacency(BaseTransform):
     """Gives a graph the matrix ``R = eta * A + psi * cosine(x)`` of Li et al., equation 2.
 
-    The transform checks the graph and stores only its three settings, in ``data.enhancement``.
-    The models and ``EnhancedAdjacency.from_data`` read the edges when they use R, so R holds
-    no edge that a later split removes. Its functional name is ``attribute_enhanced_adjacency``.
+    The transform checks the graph and stores only its three settings, in ``data.enhancement``
+    (in a ``HeteroData``, on each node type). The models and ``EnhancedAdjacency.from_data`` read
+    the edges when they use R, so R holds no edge that a later split removes. Its functional name
+    is ``attribute_enhanced_adjacency``.
 
     Args:
         eta: The weight of the edges.
@@ -33,12 +35,15 @@ class AttributeEnhancedAdjacency(BaseTransform):
     def __init__(self, eta: float = 1.0, psi: float = 1.0, top_k: int | None = None) -> None:
         self.settings = Enhancement(eta, psi, top_k)
 
-    def forward(self, data: Data) -> Data:
-        if isinstance(data, Data):
-            data.pop(ENHANCEMENT_KEY, None)
+    def forward(self, data: Data | HeteroData) -> Data | HeteroData:
+        stores = [store for store in getattr(data, "node_stores", ()) if len(store)]
+        for store in stores:
+            store.pop(ENHANCEMENT_KEY, None)
         graph = read_graph(data)
         require_features(graph)
-        data[ENHANCEMENT_KEY] = encode_enhancement(self.settings, graph.num_nodes, graph.device)
+        for store in stores:
+            count = Ids(graph, store._key if graph.hetero else None).count
+            store[ENHANCEMENT_KEY] = encode_enhancement(self.settings, count, graph.device)
         return data
 
     def __repr__(self) -> str:

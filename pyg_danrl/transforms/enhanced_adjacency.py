@@ -6,14 +6,15 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 from pyg_danrl.data.edges import symmetrize
 from pyg_danrl.data.graph import Graph
 from pyg_danrl.data.nodes import read_nodes
 from pyg_danrl.data.reader import read_graph, require_features
-from pyg_danrl.ops.matrix import Dense, Matrix, Operator, Sparse, row_blocks
-from pyg_danrl.ops.search import nearest_neighbors, unit_rows
+from pyg_danrl.ops.matrix import Dense, Matrix, Operator, Sparse, row_blocks, unit_rows
+from pyg_danrl.ops.modes import plain_mode
+from pyg_danrl.transforms.neighbors import nearest_neighbors
 
 MAX_DENSE_NODES = 20_000
 
@@ -36,7 +37,7 @@ class EnhancedAdjacency(torch.nn.Module, Operator):
         tensor([2.6000, 2.6000])
     """
 
-    @torch.inference_mode(False)
+    @plain_mode()
     def __init__(self, graph: Graph, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
         self.settings = settings = graph.settings
@@ -53,15 +54,17 @@ class EnhancedAdjacency(torch.nn.Module, Operator):
         self.sparse = sparse if sparse.value.all() else sparse.filter(sparse.value != 0)
 
     @classmethod
-    def from_data(cls, data: Data) -> Self:
+    def from_data(cls, data: Data | HeteroData) -> Self:
         """Build R from the present edges and features of ``data``, on its device.
 
         The settings are those of the ``AttributeEnhancedAdjacency`` that ``data`` went through,
-        or its defaults. R is float64 if ``data.x`` is, and float32 otherwise.
+        or its defaults. R is float64 if ``data.x`` is, and float32 otherwise. A ``HeteroData``'s
+        nodes are numbered type after type, as in ``to_homogeneous()``, and A has all its relations.
         """
         graph = read_graph(data)
         require_features(graph)
-        double = getattr(data.x, "dtype", None) in (torch.float64, np.float64)
+        types = [getattr(store.get("x"), "dtype", None) for store in data.node_stores]
+        double = any(dtype in (torch.float64, np.float64) for dtype in types)
         return cls(graph, torch.float64 if double else torch.float32)
 
     @property

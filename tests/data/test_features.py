@@ -3,9 +3,9 @@ import pytest
 import scipy.sparse as sp
 import torch
 from helpers import users_and_films
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
-from pyg_danrl.data.features import read_features, separate_types
+from pyg_danrl.data.features import read_features
 from pyg_danrl.data.reader import read_graph
 from pyg_danrl.ops.matrix import Dense, Sparse
 
@@ -71,16 +71,21 @@ def test_each_node_type_has_its_own_columns(dtype, user_width):
     graph = read_graph(data.to_homogeneous())
     user = [7] * user_width + [0] * (4 - user_width)
     assert graph.x.to_dense().tolist() == [user, user, [0, 0, 1, 2], [0, 0, 3, 4]]
-    assert (graph.num_types, graph.num_features) == (2, 2)
+    assert graph.feature_counts == (2, 2)
 
 
-def test_the_advice_for_hetero_data_keeps_features_of_different_widths():
+def test_each_type_of_a_hetero_data_has_its_own_features_or_none():
     data = users_and_films()
-    data["user"].x, data["film"].x = torch.ones(40, 2), torch.ones(25, 3)
-    data["tag"].x = torch.zeros(5, 1)
-    with pytest.raises(TypeError, match=r"to_homogeneous.*torch.zeros\(num_nodes, 1\)"):
-        read_graph(data)
-    assert read_graph(data.to_homogeneous()).x.to_dense().sum() == 40 * 2 + 25 * 3
+    data["tag"].x, data["film"].x = torch.randn(5, 2), torch.randn(25, 3).to_sparse()
+    graph = read_graph(data)
+    blocks = torch.zeros(40, 0), data["film"].x.to_dense(), data["tag"].x
+    assert graph.feature_counts == (0, 3, 2)
+    assert torch.equal(graph.x.to_dense(), torch.block_diag(*blocks))
+
+
+def test_a_lone_types_dense_features_are_not_copied():
+    data = HeteroData(paper={"x": X})
+    assert read_graph(data).x.value.data_ptr() == X.data_ptr()
 
 
 def test_nan_in_a_part_of_a_type_is_no_filler():
@@ -89,11 +94,13 @@ def test_nan_in_a_part_of_a_type_is_no_filler():
         read_graph(Data(x=x, node_type=torch.tensor([0, 0, 1])))
 
 
-def test_one_type_is_no_type_and_names_are_numbered():
-    assert read_graph(Data(x=X, node_type=torch.ones(4).long())).node_type is None
-    assert read_graph(Data(x=X, node_type=list("uaua"))).node_type.tolist() == [1, 0, 1, 0]
-
-
-def test_an_unknown_type_is_refused():
-    with pytest.raises(ValueError, match="holds 2, but the graph has 2 types"):
-        separate_types(Dense(X), torch.tensor([0, 1, 2, 0]), 2)
+@pytest.mark.parametrize(
+    ("types", "names"), [(list("uaua"), ("a", "u")), (torch.tensor([2000, 1000] * 2), (1000, 2000))]
+)
+def test_types_are_numbered_in_sorted_order(types, names):
+    graph = read_graph(Data(x=X, node_type=types))
+    assert (graph.node_type.tolist(), graph.type_names, graph.x.shape) == (
+        [1, 0, 1, 0],
+        names,
+        (4, 4),
+    )

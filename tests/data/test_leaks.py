@@ -191,3 +191,62 @@ def test_a_directed_graph_with_few_mutual_edges_leaks_those():
     data = Data(edge_index=edges, edge_label_index=pairs, edge_label=torch.ones(5), num_nodes=6)
     with pytest.raises(ValueError, match="directions"):
         read_graph(data)
+
+
+def shop():
+    """Purchases among views, and friendships."""
+    data = users_and_films(num_edges=400)
+    data["user", "buys", "film"].edge_index = data["likes"].edge_index[:, :150]
+    data["user", "knows", "user"].edge_index = torch.randint(40, (2, 200))
+    return T.ToUndirected()(data)
+
+
+BUYS, BOUGHT, KNOWS = (
+    ("user", "buys", "film"),
+    ("film", "rev_buys", "user"),
+    ("user", "knows", "user"),
+)
+
+
+@every_split
+def test_sound_splits_of_a_hetero_data_are_accepted(options):
+    for split in (
+        T.RandomLinkSplit(edge_types=BUYS, rev_edge_types=BOUGHT, **options),
+        T.RandomLinkSplit(edge_types=BOUGHT, rev_edge_types=BUYS, **options),
+        T.RandomLinkSplit(edge_types=KNOWS, is_undirected=True, **options),
+    ):
+        for part in split(shop()):
+            assert len(read_graph(part).relations) == 3
+
+
+@pytest.mark.parametrize("name", ["rev_buys", "bought by"])
+@pytest.mark.parametrize("sides", [[0], [1], [0, 1]])
+def test_a_hetero_split_must_take_the_reverse_along(name, sides):
+    data, keys = shop(), [BUYS, ("film", name, "user")]
+    del data[BOUGHT]
+    data[keys[1]].edge_index = data[BUYS].edge_index.flip(0)
+    for part in T.RandomLinkSplit(edge_types=[keys[side] for side in sides])(data):
+        with pytest.raises(ValueError, match="rev_edge_types"):
+            read_graph(part)
+
+
+def test_single_directions_may_be_split_only_if_direction_matters(data):
+    for whole, options in ((data, {}), (shop(), {"edge_types": KNOWS})):
+        for part in T.RandomLinkSplit(**options)(whole):
+            read_graph(part, directed=True)
+            with pytest.raises(ValueError, match="directed=True"):
+                read_graph(part)
+
+
+def test_repeats_leak_in_a_directed_split_too(data):
+    data.edge_index = data.edge_index.repeat(1, 2)
+    with pytest.raises(ValueError, match="repeats"):
+        read_graph(T.RandomLinkSplit()(data)[0], directed=True)
+
+
+@pytest.mark.parametrize("mutual", [1.0, 0.7])
+def test_a_whole_graph_may_have_supervision_pairs_of_its_own(data, mutual):
+    data.edge_index = data.edge_index[:, torch.rand(data.num_edges) < mutual]
+    data.edge_label_index = data.edge_index[:, torch.rand(data.num_edges) < 0.4]
+    data.edge_label = torch.ones(data.edge_label_index.size(1))
+    read_graph(data)

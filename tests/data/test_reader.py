@@ -1,5 +1,6 @@
 import networkx as nx
 import pytest
+import scipy.sparse as sp
 import torch
 import torch_geometric.transforms as T
 from helpers import (
@@ -63,8 +64,20 @@ def test_edge_index_wins_over_a_stale_adj_t(data):
     torch.testing.assert_close(read_adjacency(data), dense_adjacency(data))
 
 
-def test_isolated_nodes_at_the_end_are_counted_from_the_labels():
-    assert read_adjacency(Data(edge_index=PATH, y=torch.zeros(9))).shape == (9, 9)
+@pytest.mark.parametrize("key", ["y", "pos", "batch", "n_id", "node_year"])
+def test_isolated_nodes_at_the_end_are_counted(key):
+    assert read_graph(Data(edge_index=PATH, **{key: torch.zeros(9)})).num_nodes == 9
+
+
+def test_an_edge_index_may_state_the_number_of_nodes():
+    assert read_graph(Data(edge_index=EdgeIndex(PATH, sparse_size=(9, 9)))).num_nodes == 9
+
+
+def test_directed_edges_keep_their_direction():
+    data = Data(edge_index=torch.tensor([[0, 0, 1, 2, 2], [1, 1, 0, 0, 2]]))
+    (relation,) = read_graph(data, directed=True).relations
+    assert relation.matrix.to_dense().tolist() == [[0, 2, 0], [1, 0, 0], [1, 0, 0]]
+    assert torch.equal(relation.undirected.to_dense().double(), read_adjacency(data))
 
 
 def test_from_networkx_with_scalar_features():
@@ -76,10 +89,10 @@ def test_from_networkx_with_scalar_features():
 
 
 def test_features_are_optional(data):
-    assert read_graph(data).num_features == 12
+    assert read_graph(data).feature_counts == (12,)
     bare, featureless = read_graph(data, attributes=False), read_graph(Data(edge_index=PATH))
     assert bare.x is bare.enhancement is featureless.x is None
-    assert (featureless.num_features, featureless.num_types) == (0, 1)
+    assert featureless.feature_counts == (0,)
 
 
 def test_the_edges_are_copied_and_dense_features_are_not(data):
@@ -117,7 +130,12 @@ def test_data_made_under_inference_mode_serves_autograd(data):
     ("data", "message"),
     [
         (PATH, r"'data' must be a .*Data \(got Tensor\)"),
-        (HeteroData(), "HeteroData.*to_homogeneous"),
+        (HeteroData(), "no nodes"),
+        (sp.eye_array(3), "from_scipy_sparse_matrix"),
+        (Data(edge_index=EdgeIndex(PATH, sparse_size=(3, 9))), "two sets.*HeteroData"),
+        (Data(edge_index=PATH, x_s=X, x_t=X), "two sets.*HeteroData"),
+        (Data(adj_t=torch.ones(2, 3).to_sparse()), "two sets.*HeteroData"),
+        (Data(edge_index=PATH, edge_type=torch.arange(2)), "'data.edge_type'.*each of the 3"),
         (nx.DiGraph(), "from_networkx"),
         (Data(x=X, node_type=torch.tensor([0, 1])), "'data.node_type'.*each of the 4 nodes"),
         (Data(x=X, node_type=torch.tensor([0, 1, 1, -1])), "'data.node_type'.*found -1"),
@@ -135,7 +153,10 @@ def test_data_made_under_inference_mode_serves_autograd(data):
         (Data(x=X, edge_index=PATH * 10**9), "node 3000000000"),
         (Data(x=X, edge_index=PATH.T), r"\[2, num_edges\] \(got \[3, 2\]\).*\.t\(\)"),
         (Data(x=X, edge_index=PATH.float()), r"integers.*\.long\(\)"),
-        (Data(x=X, edge_index=PATH, edge_weight=-torch.ones(3)), "'edge_weight'.*found -1"),
+        (
+            Data(x=X, edge_index=PATH, edge_weight=-torch.ones(3)),
+            "'edge_weight'.*-1.*relation.*exclude=",
+        ),
         (Data(x=X, edge_index=PATH, edge_weight=torch.zeros(3) / 0), "'edge_weight'.*found nan"),
         (Data(x=X, edge_index=PATH, edge_weight=torch.ones(2)), "each of the 3 edges"),
     ],

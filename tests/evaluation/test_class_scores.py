@@ -1,6 +1,8 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
-from helpers import StubModel
+from helpers import StubModel, users_and_films
 from torch.nn.functional import one_hot
 
 from pyg_danrl.evaluation import class_scores
@@ -72,3 +74,13 @@ def test_several_labels_a_node():
 def test_labels_that_are_no_classes_are_refused(data):
     with pytest.raises(ValueError, match=r"class ids.*found 0\.5"):
         class_scores(data.x, data.y + 0.5, labels_used=False)
+
+
+def test_labels_of_one_type_do_not_bar_the_nodes_of_another():
+    y = {"user": torch.arange(40) % 2, "film": torch.arange(25) % 2}
+    model = StubModel(users_and_films(), None, range(40))
+    model.labels = SimpleNamespace(node_type="user")
+    model.embeddings = lambda node_type: one_hot(y[node_type])
+    assert class_scores(model, y["film"], 0.5, repeats=1, node_type="film") == (1, 1)
+    with pytest.raises(ValueError, match="needs test nodes"):
+        class_scores(model, y["user"], node_type="user")

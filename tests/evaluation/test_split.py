@@ -1,9 +1,11 @@
 import pytest
 import torch
+import torch_geometric.transforms as T
 from helpers import dense_adjacency, users_and_films
 from scipy.sparse.csgraph import connected_components
 from torch_geometric.data import Data
 
+from pyg_danrl.data.reader import read_graph
 from pyg_danrl.evaluation import split_edges
 
 
@@ -55,3 +57,43 @@ def test_repeats_are_held_out_together_and_kept_as_weights(data):
     train, positive, _ = split_edges(data)
     assert not dense_adjacency(train)[tuple(positive)].any()
     assert (train.edge_weight == 3).all()
+
+
+def pairs_of(edge_index):
+    return set(map(tuple, edge_index.T.tolist()))
+
+
+def test_a_directed_split_partitions_the_arcs(data):
+    data.edge_index = data.edge_index[:, torch.rand(data.num_edges) < 0.7]
+    train, positive, negative = split_edges(data, directed=True)
+    assert pairs_of(train.edge_index) ^ pairs_of(positive) == pairs_of(data.edge_index)
+    assert not pairs_of(negative) & pairs_of(data.edge_index)
+    assert (negative[0] > negative[1]).any()
+
+
+def test_a_hetero_split_takes_the_reverse_along_and_leaves_other_relations():
+    data = users_and_films()
+    data["film"].x = torch.randn(25, 2)
+    data["user", "buys", "film"].edge_index = bought = data["likes"].edge_index[:, :100]
+    train, positive, negative = split_edges(T.ToUndirected()(data), edge_type="buys")
+    assert pairs_of(train["buys"].edge_index) ^ pairs_of(positive) == pairs_of(bought)
+    assert torch.equal(train["rev_buys"].edge_index, train["buys"].edge_index.flip(0))
+    assert pairs_of(train["likes"].edge_index) == pairs_of(data["likes"].edge_index)
+    assert not pairs_of(negative) & pairs_of(bought)
+    assert negative[1].max() < 25
+    assert train["film"].x is data["film"].x
+
+
+@pytest.mark.parametrize("hetero", [False, True])
+def test_timed_relations_are_all_cut_at_one_moment(hetero):
+    data = users_and_films()
+    data["likes"].time = torch.randperm(200) // 4
+    data["user", "buys", "film"].edge_index = data["likes"].edge_index[:, :100]
+    data["buys"].time = torch.arange(100) // 2
+    data["user", "knows", "user"].edge_index = torch.tensor([[0], [1]])
+    whole = data if hetero else data.to_homogeneous()
+    train, positive, _ = split_edges(whole, 0.25, edge_type="buys" if hetero else 1)
+    assert torch.equal(positive.time, data["buys"].time[74:])
+    assert positive.size(1) == 26
+    likes, buys, knows = read_graph(train).relations
+    assert (len(likes.events.clock), len(buys.events.clock), knows.events) == (148, 74, None)

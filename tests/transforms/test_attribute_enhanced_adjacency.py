@@ -1,7 +1,8 @@
 import pytest
 import torch
 import torch_geometric.transforms as T
-from helpers import dense_r
+from helpers import dense_adjacency, dense_r, users_and_films
+from torch.nn.functional import normalize
 from torch.utils.data.datapipes.iter import IterableWrapper
 from torch_geometric.data import Batch, Data, InMemoryDataset
 
@@ -112,3 +113,15 @@ def test_the_functional_name(data):
 def test_r_needs_features(data, entry):
     with pytest.raises(ValueError, match=r"'data.x' is None.*MMDW"):
         entry(Data(edge_index=data.edge_index))
+
+
+def test_a_hetero_data_works_inside_compose():
+    data = users_and_films()
+    x = data["film"].x = torch.randn(25, 3)
+    edge_types = {"edge_types": data.edge_types[0], "rev_edge_types": ("film", "rev_likes", "user")}
+    train = T.Compose([TRANSFORM, T.ToUndirected(), T.RandomLinkSplit(**edge_types)])(data)[0]
+    edges = Data(edge_index=train["likes"].edge_index + torch.tensor([[0], [40]]), num_nodes=65)
+    cosines = torch.block_diag(torch.zeros(40, 40), normalize(x) @ normalize(x).T)
+    expected = 2 * dense_adjacency(edges).float() + 0.3 * cosines
+    torch.testing.assert_close(EnhancedAdjacency.from_data(train).to_dense(), expected)
+    assert "enhancement" not in data["film"]
