@@ -18,6 +18,10 @@ from pyg_danrl.checks import check_options
 from pyg_danrl.nn.base import Model
 from pyg_danrl.storage.atomic import write_atomically
 from pyg_danrl.storage.container import CHECKSUM, pack, read_metadata, unpack
+from pyg_danrl.storage.legacy.archive import read_archive
+from pyg_danrl.storage.legacy.format1 import read_format_1
+from pyg_danrl.storage.legacy.format2 import read_format_2
+from pyg_danrl.storage.legacy.models import present_model
 from pyg_danrl.storage.tree import flatten, unflatten
 
 VERSION = 3
@@ -46,7 +50,7 @@ class _Refusal(ValueError):
 def write_model(path: str | os.PathLike, model: Model) -> None:
     # A user's subclass is saved as the package's class that it extends.
     own = next(cls for cls in type(model).__mro__ if cls.__module__.startswith("pyg_danrl."))
-    tree = {"version": VERSION, "class": own.__name__, "state": model.state()}
+    tree: dict[str, Any] = {**METADATA, "class": own.__name__, "state": model.state()}
     tree |= {"results": model.results(), "weights": model.weights()}
     write_atomically(path, pack(flatten(tree), METADATA))
 
@@ -55,20 +59,24 @@ def read_model(path: str | os.PathLike, kind: str) -> Any:
     """Read a model of this ``kind`` onto the CPU, from a file of any format."""
     content = Path(path).read_bytes()
     with _reading(path):
+        if content.startswith(b"PK\x03\x04"):
+            payload = read_archive(content)
+            _check_format(payload)
+            _check_kind(payload["kind"], kind)
+            return present_model(read_format_1(payload))
         metadata, stored = read_metadata(content), safetensors.torch.load(content)
         del content
-        if metadata.get("format") == METADATA["format"]:
-            _check_version(int(metadata["version"]))
-        elif CHECKSUM not in stored:
-            raise _Refusal(
-                "is not a pyg-danrl model: load() reads the files of model.save(), and "
-                "model.load_state_dict() takes a state_dict"
-            )
+        if CHECKSUM not in stored:
+            _check_format(metadata)
+            old = read_format_2(metadata, stored)
+            _check_kind(old.kind, kind)
+            return present_model(old)
         # Another program may drop or replace the metadata, but only damage changes a part of it.
         if 0 < len(METADATA.items() & metadata.items()) < len(METADATA):
+            _check_format(metadata)
             raise ValueError(f"The metadata is {metadata}")
         tree = unflatten(unpack(stored), STATE_CLASSES)
-        _check_version(tree["version"])
+        _check_format(tree)
         model_class = STATE_CLASSES[tree["class"]]
         _check_kind(model_class.kind, kind)
         _check_sizes(tree["state"])
@@ -90,8 +98,13 @@ def _reading(path: str | os.PathLike) -> Iterator[None]:
         ) from error
 
 
-def _check_version(version: int) -> None:
-    if version > VERSION:
+def _check_format(metadata: dict[str, Any]) -> None:
+    if metadata.get("format") != METADATA["format"]:
+        raise _Refusal(
+            "is damaged or not a pyg-danrl model: load() reads the files of model.save(), and "
+            "model.load_state_dict() takes a state_dict"
+        )
+    if (version := int(metadata["version"])) > VERSION:
         raise _Refusal(
             f"has the newer format version {version}, unless it is damaged, and this release "
             f"reads up to {VERSION}: upgrade pyg-danrl"

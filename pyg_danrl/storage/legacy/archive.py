@@ -5,7 +5,7 @@ pickle can name nothing but inert records, and tensors are made from those once 
 """
 
 import io
-import os
+import math
 import pickle
 import zipfile
 from collections import OrderedDict
@@ -49,9 +49,11 @@ class _Unpickler(pickle.Unpickler):
         return storage
 
 
-def read_archive(path: str | os.PathLike) -> dict[str, Any]:
+def read_archive(content: bytes) -> dict[str, Any]:
     """The saved dictionary, with its tensors on the CPU. Anything but plain data is refused."""
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > len(content):
+            raise ValueError("The archive claims more than it holds")  # torch never compresses.
         # Reading a member verifies its checksum.
         members = {
             name.partition("/")[2]: bytearray(archive.read(name)) for name in archive.namelist()
@@ -81,5 +83,7 @@ def _tensor(record: _TensorRecord, members: dict[str, bytearray]) -> Tensor:
     if 0 in record.shape:
         return torch.empty(record.shape, dtype=dtype, device="cpu")
     numbers = torch.frombuffer(members[f"data/{key}"], dtype=dtype)
+    if math.prod(record.shape) > sum(map(len, members.values())):
+        raise ValueError("A tensor claims more than the archive holds")
     # as_strided refuses to reach past the end. The clone owns its memory, as any other tensor.
     return numbers.as_strided(record.shape, record.strides, record.offset).clone()
