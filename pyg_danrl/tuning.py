@@ -1,29 +1,37 @@
 """Chooses what ``DANRLANE.fit()`` cannot: the trade-offs that depend on the task."""
 
+import copy
+import inspect
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 from torch_geometric.data import Data
 
-from pyg_danrl.checks import check_choice, check_integer, import_extra, make_options
+from pyg_danrl.checks import check_choice, check_integer, import_extra
 from pyg_danrl.data.graph import Graph
+from pyg_danrl.data.ids import Ids
 from pyg_danrl.data.labels import Labels, read_labels
 from pyg_danrl.data.reader import read_graph
 from pyg_danrl.data.tensors import Device
 from pyg_danrl.evaluation import link_scores, ranking_scores, split_edges
-from pyg_danrl.nn import DANRLANE, DANRLANEOptions
-from pyg_danrl.ops.plain import plain_mode
+from pyg_danrl.nn.danrlane.model import DANRLANE
+from pyg_danrl.ops.modes import plain_mode
 from pyg_danrl.ops.svm import margin
 from pyg_danrl.progress import progress_bar
 from pyg_danrl.transforms import AttributeEnhancedAdjacency
 
-_TASKS = ("link_prediction", "link_ranking", "node_classification")
-_VALIDATION_SHARE = 0.15
-_MOST_QUERIES = 2000
-_NEAR_TIE = 0.03  # A node won or lost by less counts in part, which steadies the choice.
+Score: TypeAlias = Callable[[DANRLANE], Tensor]  # A number for each part of the validation data.
+
+TASKS = ("link_prediction", "link_ranking", "node_classification")
+VALIDATION_SHARE = 0.15
+PARTS = 20  # Of the validation edges. The spread of their scores measures the noise.
+MOST_QUERIES = 2000
+STANDARD_ERRORS = 2  # By which a setting must beat the defaults.
+NEAR_TIE = 0.03  # A node won or lost by less counts in part, which steadies the choice.
 
 
 @plain_mode()
@@ -34,14 +42,17 @@ def tune(
     budget: int = 12,
     patience: int = 6,
     train_mask: Any = None,
+    edge_type: Any = None,
     device: Device = None,
     progress: bool = True,
     **options: Any,
 ) -> DANRLANE:
-    """Search for the best settings with Optuna, and return a model fitted on all of ``data``.
+    """Search for better settings with Optuna, and return a model fitted on all of ``data``.
 
-    The first trial is the defaults. The model's ``settings`` holds the choice, and its ``trials``
-    every setting tried with its ``"score"``. Needs the ``tune`` extra.
+    The first trial is the defaults. They stay unless the best trial beats them by two standard
+    errors on the half of the validation data that the search has not seen. The model's
+    ``settings`` holds the choice, and its ``trials`` every setting tried with its ``"score"``.
+    Needs the ``tune`` extra.
 
     Args:
         data: The training graph.
@@ -52,113 +63,119 @@ def tune(
         budget: The most trials to run.
         patience: Stop after this many trials without improvement.
         train_mask: The labels that may be used, by default ``data.train_mask``.
+        edge_type: The relation whose links are scored, if there are several.
         device: Where to set up and train, by default where ``data`` is.
         progress: Show a progress bar.
         **options: Options of ``DANRLANE`` to hold fixed.
     """
-    check_choice("task", task, _TASKS)
+    check_choice("task", task, TASKS)
     check_integer("budget", budget, 1)
     check_integer("patience", patience, 1)
     optuna = import_extra("optuna", "tune")
-    graph, defaults = read_graph(data), make_options(DANRLANEOptions, "tune", options)
-    given = graph.settings
-    labels = read_labels(data, graph.num_nodes, train_mask) if task == _TASKS[2] else None
-    train, score = _link_validation(data, task) if labels is None else (data, _class_score(labels))
+    graph = read_graph(data)
+    labels = read_labels(data, graph, train_mask) if task == "node_classification" else None
+    if labels:
+        train, score = data, _class_validation(labels)
+    else:
+        train, score = _link_validation(data, task, options.get("directed", False), edge_type)
 
     def fit(part: Data, settings: dict[str, Any]) -> DANRLANE:
-        searched = dict(settings)
-        if "psi" in searched:
-            part = AttributeEnhancedAdjacency(given.eta, searched.pop("psi"), given.top_k)(part)
-        return DANRLANE(part, device=device, progress=False, **options, **searched).fit(
-            progress=False
-        )
+        given, settings = graph.settings, dict(settings)
+        if (psi := settings.pop("psi", given.psi)) != given.psi:
+            part = AttributeEnhancedAdjacency(given.eta, psi, given.top_k)(copy.copy(part))
+        model = DANRLANE(part, device=device, progress=False, **options, **settings)
+        return model.fit(progress=False)
 
-    space, first = _search_space(optuna.distributions, graph, defaults)
-    space = {name: values for name, values in space.items() if name not in options}
+    space, defaults = _search_space(optuna.distributions, graph, options)
     study = _quiet_study(optuna, seed=int(torch.randint(2**31, ())))
-    study.enqueue_trial({name: first[name] for name in space})
-
+    study.enqueue_trial(defaults)
     trials: list[dict[str, Any]] = []
     for number in progress_bar(budget, "tune", progress):
         trial = study.ask(space)
-        model = fit(train, trial.params)
-        trials.append(trial.params | {"score": score(model)})
+        trials.append(trial.params | {"score": float(score(fit(train, trial.params))[::2].mean())})
         study.tell(trial, trials[-1]["score"])
-        if number == study.best_trial.number:
-            best = model
-        elif number - study.best_trial.number >= patience:
+        if number - study.best_trial.number >= patience:
             break
-    # Where no edges were held out, a new fit would only swap the scored model for an unscored one.
-    model = best if train is data else fit(data, study.best_params)
-    model.settings, model.trials = study.best_params, trials
-    if labels is not None:
-        model.labelled = labels.nodes.cpu()
+
+    # The best of many noisy scores is mostly luck, so fresh fits and the other parts decide.
+    chosen = study.best_params
+    if chosen != defaults:
+        gains = (score(fit(train, chosen)) - score(fit(train, defaults)))[1::2]
+        if len(gains) < 2 or gains.mean() <= STANDARD_ERRORS * gains.std() / len(gains) ** 0.5:
+            chosen = defaults
+    model = fit(data, chosen)
+    model.settings, model.trials = chosen, trials
+    if labels:
+        model.labelled = Ids(graph, labels.node_type).write(labels.nodes).to(model.graph.device)
     return model
 
 
 def _search_space(
-    distributions: Any, graph: Graph, defaults: DANRLANEOptions
+    distributions: Any, graph: Graph, fixed: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The range of each setting that matters on this graph, and its default."""
+    """The range of each setting that is free and matters on this graph, and its default."""
+    usual = {name: p.default for name, p in inspect.signature(DANRLANE).parameters.items()}
+    usual |= fixed | {"psi": graph.settings.psi}
 
-    def around(value: float, factor: float) -> Any:
-        return distributions.FloatDistribution(value / factor, value * factor, log=True)
+    def around(name: str, factor: float) -> Any:
+        return distributions.FloatDistribution(usual[name] / factor, usual[name] * factor, log=True)
 
-    usual, psi = DANRLANEOptions(), graph.settings.psi
-    space = {
-        "alpha": around(usual.alpha, 10),
-        "gamma": around(usual.gamma, 10),
-        "temperature": around(usual.temperature, 2.5),
-        "num_negative_samples": distributions.CategoricalDistribution([1, 10]),
-        "smoothing": distributions.FloatDistribution(0.6, 0.97),
-    }
-    first = {name: getattr(usual, name) for name in space}
-    if graph.x is not None and psi:
-        space["psi"] = around(psi, 4)
-        space["rank"] = distributions.CategoricalDistribution([None, 3 * defaults.embedding_dim])
-        space["num_neighbors"] = distributions.CategoricalDistribution([None, 0, 30])
-        first |= {"psi": psi, "rank": None, "num_neighbors": None}
-    return space, first
+    factors = {"alpha": 10, "gamma": 10, "temperature": 2.5}
+    space = {name: around(name, factor) for name, factor in factors.items() if name not in fixed}
+    if graph.x is not None and usual["psi"]:
+        space["psi"] = around("psi", 4)
+        space["smoothing"] = distributions.FloatDistribution(0.6, 0.97)
+        space["rank"] = distributions.CategoricalDistribution([None, 3 * usual["embedding_dim"]])
+    space = {name: values for name, values in space.items() if name not in fixed}
+    return space, {name: usual[name] for name in space}
 
 
-def _link_validation(data: Data, task: str) -> tuple[Data, Callable[[DANRLANE], float]]:
-    train, positive, negative = split_edges(data, _VALIDATION_SHARE)
-    if task == "link_prediction":
-        return train, lambda model: link_scores(model, positive, negative).auc
-    queries = positive[:, :_MOST_QUERIES].unique()[:_MOST_QUERIES]
-    return train, lambda model: ranking_scores(model, positive, src_index=queries).ndcg
+def _link_validation(data: Data, task: str, directed: bool, edge_type: Any) -> tuple[Data, Score]:
+    """The graph without the validation edges, and the score."""
+    split = split_edges(data, VALIDATION_SHARE, directed=directed, edge_type=edge_type)
+    train, positive, negative = split
+    count = min(PARTS, positive.size(1), negative.size(1))
+    queries = positive[0].unique()
+    queries = queries[torch.randperm(len(queries))[:MOST_QUERIES]]
+
+    def aucs(model: DANRLANE) -> Tensor:
+        parts = [(positive[:, i::count], negative[:, i::count]) for i in range(count)]
+        return torch.tensor([link_scores(model, *part, edge_type=edge_type).auc for part in parts])
+
+    def ndcgs(model: DANRLANE) -> Tensor:
+        rank = partial(ranking_scores, model, positive, edge_type=edge_type)
+        parts = queries.tensor_split(min(PARTS, len(queries)))
+        return torch.tensor([rank(src_index=part).ndcg for part in parts])
+
+    return train, aucs if task == "link_prediction" else ndcgs
 
 
-def _class_score(labels: Labels) -> Callable[[DANRLANE], float]:
+def _class_validation(labels: Labels) -> Score:
+    """Each label is a part, and is predicted from all the others."""
     targets = labels.targets.cpu()
     truth = (targets if labels.multi_label else one_hot(targets)).double()
-    by_rank = labels.multi_label or truth.mean(dim=0).max() >= 0.5
 
-    def judge(scores: Tensor) -> float:
-        if by_rank:
-            return _mean_auc(scores, truth)
-        return float((margin(scores, truth) / _NEAR_TIE).sigmoid().mean())
-
-    def score(model: DANRLANE) -> float:
-        z = model.embeddings().cpu()[labels.nodes.cpu()].double()
-        return max(judge(_leave_one_out(z, truth, ridge)) for ridge in (0.1, 1, 10))
+    def score(model: DANRLANE) -> Tensor:
+        scores = _leave_one_out(model._embeddings.cpu()[labels.nodes.cpu()].double(), truth)
+        if labels.multi_label or truth.mean(dim=0).max() >= 0.5:
+            return torch.cat(list(map(_shares_beaten, scores.T, truth.T.bool())))
+        return (margin(scores, truth) / NEAR_TIE).sigmoid()[targets.argsort(stable=True)]
 
     return score
 
 
-def _leave_one_out(z: Tensor, truth: Tensor, ridge: float) -> Tensor:
+def _leave_one_out(z: Tensor, truth: Tensor) -> Tensor:
     """Each row's scores from a ridge regression on all the other rows."""
     z = pad(z, (0, 1), value=1)
-    solved = torch.linalg.solve(z.T @ z + ridge * torch.eye(z.size(1), dtype=z.dtype), z.T).T
+    solved = torch.linalg.solve(z.T @ z + torch.eye(z.size(1), dtype=z.dtype), z.T).T
     leverage = (solved * z).sum(dim=1, keepdim=True)
     return (solved @ (z.T @ truth) - leverage * truth) / (1 - leverage)
 
 
-def _mean_auc(scores: Tensor, truth: Tensor) -> float:
-    from sklearn.metrics import roc_auc_score  # Slow to import.
-
-    mixed = truth.amax(dim=0) > truth.amin(dim=0)
-    return float(roc_auc_score(truth[:, mixed], scores[:, mixed], average="weighted"))
+def _shares_beaten(scores: Tensor, members: Tensor) -> Tensor:
+    """For each member of a class, the share of the others that it outranks. The mean is the AUC."""
+    others = scores[~members].sort().values
+    return torch.searchsorted(others, scores[members]) / max(len(others), 1)
 
 
 def _quiet_study(optuna: Any, seed: int) -> Any:

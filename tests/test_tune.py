@@ -2,27 +2,27 @@ import sys
 
 import pytest
 import torch
-from helpers import seeded
+from helpers import seeded, users_and_films
 
-from pyg_danrl import DANRLANE, tune, tuning
+from pyg_danrl import DANRLANE, tuning
 from pyg_danrl.synthetic import planted_graph
 
 
 def run(data, task, **options):
-    return seeded(tune, data, task, **{"budget": 2, "embedding_dim": 8} | options)
+    return seeded(tuning.tune, data, task, **{"budget": 2, "embedding_dim": 8} | options)
 
 
 @pytest.mark.parametrize("task", ["link_prediction", "link_ranking", "node_classification"])
-def test_the_best_trial_is_fitted_on_the_whole_graph(data, task, tmp_path):
+def test_the_choice_is_fitted_on_the_whole_graph(data, task, tmp_path):
     model = run(data, task, budget=3, gamma=0.5)
-    best = max(model.trials, key=lambda trial: trial["score"])
-    assert model.settings | {"score": best["score"]} == best
-    assert (model.options.alpha, model.options.gamma) == (best["alpha"], 0.5)
-    assert model.graph.enhancement.psi == best["psi"]
+    assert model.settings.keys() == {"alpha", "temperature", "psi", "smoothing", "rank"}
+    assert (model.options["alpha"], model.options["gamma"]) == (model.settings["alpha"], 0.5)
+    assert model.graph.settings.psi == model.settings["psi"]
     assert len({trial["score"] for trial in model.trials}) == 3
-    assert model.trials[0]["alpha"] == DANRLANE(data, 8).options.alpha
+    assert model.trials[0]["alpha"] == DANRLANE(data, 8).options["alpha"]
     assert model.history
     assert len(model.graph.adjacency.col) == data.num_edges
+    assert "enhancement" not in data
     model.save(tmp_path / "model")
     loaded = DANRLANE.load(tmp_path / "model")
     assert (loaded.trials, loaded.settings) == (model.trials, model.settings)
@@ -56,16 +56,37 @@ def test_validation_edges_are_not_trained_on(data):
 
 
 def test_the_search_stops_when_nothing_improves(data, monkeypatch):
-    monkeypatch.setattr(tuning, "_class_score", lambda labels: lambda model: 0.5)
+    monkeypatch.setattr(tuning, "_class_validation", lambda labels: lambda model: torch.ones(9))
     assert len(run(data, "node_classification", budget=20, patience=2).trials) == 3
+
+
+@pytest.mark.parametrize(("gain", "wins"), [(-1, False), (0.4, False), (1, True)])
+def test_the_defaults_stay_unless_fresh_data_show_a_clear_gain(data, monkeypatch, gain, wins):
+    usual = DANRLANE(data, 8).options["alpha"]
+    gains = torch.ones(20)
+    gains[1::2] = gain + torch.tensor([-1.0, 1]).repeat(5)  # Its standard error is 1/3.
+
+    def validation(labels):
+        return lambda model: gains * (model.options["alpha"] != usual)
+
+    monkeypatch.setattr(tuning, "_class_validation", validation)
+    model = run(data, "node_classification")
+    assert model.trials[1]["score"] > model.trials[0]["score"]
+    assert model.options["alpha"] == model.settings["alpha"] == model.trials[wins]["alpha"]
+
+
+@pytest.mark.parametrize("task", ["link_prediction", "link_ranking"])
+def test_it_takes_direction_and_types(data, task):
+    assert run(data, task, directed=True).graph.relations[0].directed
+    assert len(run(users_and_films(), task).trials) == 2
 
 
 def test_misuse_is_refused(data, monkeypatch):
     with pytest.raises(ValueError, match=r"'task'.*'links'"):
-        tune(data, "links")
+        tuning.tune(data, "links")
     del data.train_mask
     with pytest.raises(ValueError, match="train_mask"):
-        tune(data, "node_classification")
+        tuning.tune(data, "node_classification")
     monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(ImportError, match="pip install optuna"):
-        tune(data, "link_prediction")
+        tuning.tune(data, "link_prediction")

@@ -220,3 +220,11 @@ def test_a_graph_without_features_is_refused(data):
 def test_bad_options_are_refused_by_name(data, name):
     with pytest.raises(ValueError, match=f"'{name}'"):
         DANRLANE.paper(data, **{name: 10**6})
+
+
+def test_a_file_gives_the_same_embeddings_and_goes_on(data, tmp_path):
+    model = small(data).fit(2)
+    model.save(tmp_path / "model")
+    loaded = DANRLANE.load(tmp_path / "model")
+    assert torch.equal(loaded(), model())
+    assert torch.equal(seeded(loaded.fit, 2)(), seeded(model.fit, 2)())

@@ -8,6 +8,7 @@ from helpers import (
     assert_unbiased,
     dense_m,
     messy_graphs,
+    probe,
     run_loop,
     seeded,
 )
@@ -182,9 +183,11 @@ def test_it_reads_features_only_after_the_transform_and_keeps_them():
     )
     plain = paper(data).fit()
     assert torch.equal(plain(), paper(structure).fit()())
-    model = paper(AttributeEnhancedAdjacency()(data)).update(data)
-    model.reset_parameters()
-    assert accuracy(model.fit(), data) > accuracy(plain, data) + 0.05
+    model = paper(AttributeEnhancedAdjacency()(data))
+    start = model.embeddings()
+    assert probe(start, data.y) > probe(plain(), data.y) + 0.1
+    seeded(model.fit().update(data).reset_parameters)
+    assert torch.equal(model(), start)
 
 
 def test_ids_count_the_labelled_type_of_a_hetero_graph():
@@ -223,3 +226,11 @@ def test_misuse_is_refused(data):
     data.y = torch.rand(300, 3) < 0.5
     with pytest.raises(ValueError, match="multi-label"):
         paper(data)
+
+
+def test_a_file_gives_the_same_predictions_and_goes_on(data, tmp_path):
+    model = paper(AttributeEnhancedAdjacency()(data), train_mask=range(50)).fit(2)
+    model.save(tmp_path / "model")
+    loaded = PaperMMDW.load(tmp_path / "model")
+    assert torch.equal(loaded.predict_proba(), model.predict_proba())
+    assert torch.equal(loaded.fit(1).update(data).scores(), model.fit(1).update(data).scores())

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
+from functools import partial
 from itertools import pairwise
 from typing import Any, Self
 
@@ -267,8 +268,8 @@ class PaperDANRLANE(EmbeddingModel):
         settings, n, parts = self.graph.settings, self.num_nodes, []
         for block in row_blocks(len(unseen.node_type), n) or [slice(0, 0)]:
             rows = settings.eta * unseen.adjacency.select(block).to_dense()[:, :n].to(self._dtype)
-            if unseen.x and self.graph.x:
-                old = self._derive("unit rows", lambda: unit_rows(self.graph.x))
+            if unseen.x and (x := self.graph.x):
+                old = self._derive("unit rows", partial(unit_rows, x))
                 cosines = (old @ unit_rows(unseen.x.select(block)).to_dense().to(rows).T).T
                 if settings.top_k:
                     nearest, places = cosines.topk(min(settings.top_k, n))

@@ -26,8 +26,7 @@ class NodeTable(torch.nn.Module):
         self.change.zero_()
 
     def forward(self, index: Tensor | None = None) -> Tensor:
-        start, change = self.start, self.change
-        if index is not None:
-            start, change = start[index], embedding(index, change, sparse=self.sparse)
+        start = self.start if index is None else self.start[index]
+        change = self.change if index is None else embedding(index, self.change, sparse=self.sparse)
         unit = self.speed * start.norm(dim=-1, keepdim=True) / start.size(-1) ** 0.5
         return start.addcmul(unit, change)

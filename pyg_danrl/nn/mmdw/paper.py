@@ -63,6 +63,8 @@ class PaperMMDW(MaxMarginModel):
     """
 
     state_names = (*MaxMarginModel.state_names, "origin", "bias")
+    origin: Tensor
+    bias: Tensor
 
     def __init__(
         self,
@@ -170,9 +172,7 @@ class PaperMMDW(MaxMarginModel):
     def _start(self) -> Tensor:
         if self.graph.x is None:
             return leading_factor(self._m, self.embedding_dim).to(self._dtype)
-        x = starting_embeddings(self.graph, Inputs.fit(self.graph, self.embedding_dim)).to(
-            self._dtype
-        )
+        x = starting_embeddings(self.graph, Inputs.fit(self.graph, self.embedding_dim), self._dtype)
         return x * (x.size(1) ** 0.5 * inverse(x.norm()))  # The size of U √Σ where Σ is near 1.
 
     def _begin(self, x: Tensor, origin: Tensor) -> None:
