@@ -13,7 +13,7 @@ name, data = planetoid.load(args.dataset, args.root)
 data = AttributeEnhancedAdjacency(psi=0.2, top_k=5)(data)
 train = torch.rand(data.num_nodes) < 0.1
 
-z = (DANRLANE.paper if args.paper else DANRLANE)(data).fit().embeddings()
+z = DANRLANE(data).fit().embeddings()
 edge_index, edge_weight = EnhancedAdjacency.from_data(data).to_edge_index()
 
 gcn = GCN(z.size(1), 32, num_layers=2, out_channels=int(data.y.max()) + 1, dropout=0.5)

@@ -4,9 +4,11 @@ import time
 
 import planetoid
 import torch
+import torch_geometric.transforms as T
 
 from pyg_danrl import DANRLANE, AttributeEnhancedAdjacency, LinkPredictor
 from pyg_danrl.evaluation import link_scores, ranking_scores, split_edges
+from pyg_danrl.ops import walks
 
 PAPER_AUC = {"Cora": 0.9279, "CiteSeer": 0.9573, "PubMed": 0.9439}
 
@@ -29,19 +31,26 @@ class ResourceAllocation:
         return scores.masked_fill_(known > 0, -1).scatter_(1, sources[:, None], -1).topk(k)
 
 
-args = planetoid.arguments(__doc__).parse_args()
+parser = planetoid.arguments(__doc__)
+parser.add_argument("--paper", action="store_true", help="run the published model too")
+args = parser.parse_args()
 torch.manual_seed(0)
-name, data = planetoid.load(args.dataset, args.root)
+transform = T.Compose([T.NormalizeFeatures(), AttributeEnhancedAdjacency()])
+name, data = planetoid.load(args.dataset, args.root, transform)
+walker = "torch-cluster" if walks.torch_cluster else "torch (torch-cluster is not installed)"
+print(f"On {name}, with walks from {walker}")
 
 # The paper hides half of the edges, and ranks them against random pairs by cosine.
-train, positive, negative = split_edges(AttributeEnhancedAdjacency()(data), ratio=0.5)
-start = time.perf_counter()
-model = (DANRLANE.paper(train) if args.paper else DANRLANE(train)).fit()
-seconds = time.perf_counter() - start
-auc, precision = link_scores(model, positive, negative)
-print(f"On {name}: AUC {auc:.4f}, average precision {precision:.4f}, in {seconds:.1f} s")
+train, positive, negative = split_edges(data, ratio=0.5)
+models = {"DANRLANE": DANRLANE} | ({"DANRLANE.paper": DANRLANE.paper} if args.paper else {})
+for title, make in models.items():
+    start = time.perf_counter()
+    model = make(train).fit()
+    seconds = time.perf_counter() - start
+    auc, precision = link_scores(model, positive, negative)
+    print(f"{title}: AUC {auc:.4f}, average precision {precision:.4f}, in {seconds:.1f} s")
 if name in PAPER_AUC:
-    print(f"The paper: AUC {PAPER_AUC[name]:.4f}")
+    print(f"The paper reports: AUC {PAPER_AUC[name]:.4f}")
 
 # A recommender must find hidden edges among all nodes, which is much harder.
 train, positive, _ = split_edges(data, ratio=0.1)

@@ -1,35 +1,34 @@
-"""DANRL-ANE for a graph whose features and embeddings are divided among the ranks of torchrun."""
+"""DANRL-ANE for a graph whose raw features are divided among the ranks of torchrun."""
 
 from dataclasses import replace
-from typing import Unpack
+from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
+from torch.nn.functional import pad
 from torch_geometric.data import Data
 
-from pyg_danrl.checks import check_integer, make_options
+from pyg_danrl.checks import check_integer
 from pyg_danrl.data.features import read_features
-from pyg_danrl.data.graph import Graph
-from pyg_danrl.data.reader import read_graph
+from pyg_danrl.data.graph import Graph, Relation
 from pyg_danrl.data.tensors import Device
-from pyg_danrl.nn.danrlane.coded_rows import CodedRows
-from pyg_danrl.nn.danrlane.model import Keywords
-from pyg_danrl.nn.danrlane.options import DANRLANEOptions
-from pyg_danrl.nn.ranks import Ranks
-from pyg_danrl.nn.training import require_finite, train
-from pyg_danrl.ops.matrix import Dense, Sparse
-from pyg_danrl.ops.plain import plain_mode
-from pyg_danrl.ops.rank_shard import RankShard, divide_rows
-from pyg_danrl.progress import setting_up
+from pyg_danrl.inputs.propagation import Inputs
+from pyg_danrl.nn.danrlane.model import DANRLANE
+from pyg_danrl.ops.matrix import Dense, Matrix, Sparse
+from pyg_danrl.ops.modes import plain_mode
+from pyg_danrl.ops.ranks import from_all, from_first, own_rank, require_same
+from pyg_danrl.storage.tree import map_tensors
 
 __all__ = ["own_embeddings", "own_rows"]
+
+SAMPLE_ROWS = 2**16  # About the most rows of raw features that are sent, to find the components.
 
 
 def own_rows(num_nodes: int) -> slice:
     """The nodes whose features this rank gives, and whose embeddings it gets."""
-    check_integer("num_nodes", num_nodes, 1)
-    return divide_rows(num_nodes)[dist.get_rank()]
+    rank, count = own_rank()
+    check_integer("num_nodes", num_nodes, count)
+    return slice(num_nodes * rank // count, num_nodes * (rank + 1) // count)
 
 
 @plain_mode()
@@ -42,13 +41,13 @@ def own_embeddings(
     edge_weight: Tensor | None = None,
     device: Device = None,
     progress: bool = True,
-    **options: Unpack[Keywords],
+    **options: Any,
 ) -> Tensor:
     """The rows ``own_rows(num_nodes)`` of ``DANRLANE(data).fit().embeddings()``, up to chance.
 
     Every rank of the default process group must call it, with the same arguments but for ``x`` and
-    ``device``. Rank 0's seed decides the result. No rank holds a whole model, so there is none to
-    save, update or query.
+    ``device``. Apart from a sample, raw features stay on their rank. The edges, the features'
+    components and what is propagated from them are whole on every rank.
 
     Args:
         edge_index: All edges of the graph.
@@ -58,56 +57,60 @@ def own_embeddings(
         edge_weight: The weights of all edges.
         device: Where to set up and train, by default where ``edge_index`` is.
         progress: Show the progress of a long set-up or training, on rank 0.
-        **options: Any field of ``DANRLANEOptions``. The search for ``num_neighbors``, which by
-            default only small graphs get, is not divided.
+        **options: Options of ``DANRLANE``.
     """
-    given = {"embedding_dim": embedding_dim, **options}
-    checked = make_options(DANRLANEOptions, "own_embeddings", given)
-    check_integer("num_nodes", num_nodes, 1)
+    rows, show = own_rows(num_nodes), progress and own_rank()[0] == 0
+    part = None if x is None else read_features(x, "x", device or edge_index.device)
+    require_same(num_nodes=num_nodes, embedding_dim=embedding_dim, x=part and part.shape[1])
+    if any(from_all(part and part.shape[0] != rows.stop - rows.start)):
+        raise ValueError("'x' must have a row for each of a rank's nodes: pass x[own_rows(n)]")
     data = Data(edge_index=edge_index, edge_weight=edge_weight, num_nodes=num_nodes)
-    graph = _with_own_features(read_graph(data, device=device), x)
-    _require_same(graph, checked)
-
-    ranks = Ranks(graph)
-    show = progress and ranks.rank == 0
-    with ranks.same_random_numbers():
-        with setting_up(show):
-            method = CodedRows(graph, checked)
-        start = dict([*method.named_parameters(), *method.named_buffers()])
-        method.load_state_dict(ranks.from_first(start))  # Rounding may have flipped a sign.
-        train(method, method.schedule, {}, [], stop_early=True, progress=show, ranks=ranks)
-    method.forget()  # The views make room for the embeddings.
-    return require_finite(method(None), "embeddings")
+    model = _DividedDANRLANE(part, data, embedding_dim, device=device, progress=show, **options)
+    return model.fit(progress=show, distributed=True)(torch.arange(rows.start, rows.stop))
 
 
-def _with_own_features(graph: Graph, x: Tensor | None) -> Graph:
-    shard = RankShard(graph.num_nodes, graph.device)
-    part = None if x is None else read_features(x, "x", graph.device)
-    if part is not None and part.shape[0] != shard.rows.stop - shard.rows.start:
-        raise ValueError(
-            f"'x' has {part.shape[0]} rows, but this rank has the nodes from {shard.rows.start} up "
-            f"to {shard.rows.stop}: pass x[own_rows(num_nodes)]"
-        )
-    # Each rank chose a form by its own zeros, but they can only exchange rows in one.
-    any_sparse = shard.sum(torch.tensor([int(isinstance(part, Sparse))], device=graph.device))
-    if any_sparse and isinstance(part, Dense):
-        part = Sparse.from_dense(part.value)
-    return replace(graph, x=part, shard=shard)
+class _DividedDANRLANE(DANRLANE):
+    """A model of a graph without features, whose inputs get the components of all ranks' parts."""
+
+    def __init__(self, part: Matrix | None, *args: Any, **kwargs: Any) -> None:
+        self._part = part
+        super().__init__(*args, **kwargs)
+
+    def _fit_inputs(self, graph: Graph) -> Inputs:
+        require_same(graph=graph, **self.options)
+        inputs = super()._fit_inputs(graph)
+        if self._part is None:
+            return inputs
+        edges = inputs.edges(graph)
+        edges = edges.filter(~inputs.holdout.hides(edges))
+        sample = _sample_graph(edges, self._part)
+        is_first = own_rank()[0] == 0
+        basis = from_first(super()._fit_inputs(sample).basis if is_first else None)
+        if basis is None:
+            return inputs
+        basis = map_tensors(lambda tensor: tensor.to(graph.device), basis)
+        own = basis(self._part, graph.node_type[own_rows(graph.num_nodes)])
+        return replace(inputs, basis=basis, features=torch.cat(from_all(own)).to(graph.device))
 
 
-def _require_same(graph: Graph, options: DANRLANEOptions) -> None:
-    """Ranks that disagreed would wait for each other, or mix up their rows."""
-    own = {
-        "num_nodes": graph.num_nodes,
-        "edge_index": (len(graph.adjacency.col), int(graph.adjacency.col.sum())),
-        "x": graph.x and (graph.num_features, graph.x.value.dtype),
-        **vars(options),
-    }
-    everyone = [own] * dist.get_world_size()
-    dist.all_gather_object(everyone, own)
-    for name, value in own.items():
-        if any(other[name] != value for other in everyone):
-            raise ValueError(
-                f"The ranks disagree on '{name}': give each the whole graph, the same options, "
-                "and features of the same width and type"
-            )
+def _sample_graph(edges: Sparse, part: Matrix) -> Graph:
+    """Some nodes and their neighbours, with features from all ranks."""
+    order = torch.randperm(edges.shape[0], device=edges.device)
+    seeds = order[: 1 + int(((edges.counts[order] + 1).cumsum(0) < SAMPLE_ROWS).sum())]
+    nodes = from_first(torch.cat([seeds, edges.select(seeds).col]).unique()).to(edges.device)
+    rows = own_rows(edges.shape[0])
+    parts = from_all(part.select(nodes[(nodes >= rows.start) & (nodes < rows.stop)] - rows.start))
+    relation = Relation("edges", edges.select(nodes).only_columns(nodes))
+    x = _stacked(parts).to(edges.device)
+    return Graph((relation,), torch.zeros_like(nodes), x=x, feature_counts=(x.shape[1],))
+
+
+def _stacked(parts: list[Matrix]) -> Matrix:
+    """Each rank chose a form by its own zeros."""
+    if all(isinstance(part, Dense) for part in parts):
+        return Dense(torch.cat([part.value for part in parts]))
+    blocks = [part if isinstance(part, Sparse) else Sparse.from_dense(part.value) for part in parts]
+    counts, col, value = (
+        torch.cat([getattr(block, name) for block in blocks]) for name in ("counts", "col", "value")
+    )
+    return Sparse(pad(counts.cumsum(0), (1, 0)), col, value, parts[0].shape[1])

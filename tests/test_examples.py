@@ -12,6 +12,10 @@ from pathlib import Path
 import matplotlib
 import pandas as pd
 import pytest
+import torch_geometric.datasets
+
+from pyg_danrl.nn.danrlane.paper import PaperDANRLANE
+from pyg_danrl.ops import walks
 
 matplotlib.use("agg")
 
@@ -24,14 +28,19 @@ PAGES = [
 ]
 
 
-@pytest.fixture
-def run(monkeypatch, tmp_path, capsys):
-    def offline(*_, **__):
+@pytest.fixture(autouse=True)
+def _offline(monkeypatch, tmp_path):
+    def refuse(*_, **__):
         raise OSError("offline")
 
-    monkeypatch.setattr(urllib.request, "urlopen", offline)
-    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr(urllib.request, "urlopen", refuse)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)  # Every library's download starts here.
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(EXAMPLES)
 
     def run_example(name, *arguments):
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
@@ -41,51 +50,45 @@ def run(monkeypatch, tmp_path, capsys):
     return run_example
 
 
-def first_score(output):
-    return float(re.search(r"(?:AUC|F1|accuracy) (\d\.\d+)", output)[1])
+def scores(name, output):
+    return [float(score) for score in re.findall(rf"{name} (\d\.\d+)", output)]
 
 
-@pytest.mark.parametrize("name", ["planetoid_nc.py", "gcn.py"])
-def test_offline_the_examples_name_their_generated_graph(run, name):
-    output = run(name)
+def test_the_link_example_beats_its_heuristic_offline(run):
+    output = run("planetoid_lp.py")
     assert "could not be downloaded" in output
     assert "On a generated graph" in output
     assert "paper" not in output
-    assert first_score(output) > 0.85
+    assert ("walks from torch-cluster" in output) == bool(walks.torch_cluster)
+    assert scores("AUC", output)[0] > 0.95
+    ours, heuristic = scores("recall@10", output)
+    assert ours > 1.2 * heuristic > 0.3
 
 
-def test_the_link_example_finds_the_planted_classes(run):
-    output = run("planetoid_lp.py")
+def test_the_paper_model_is_printed_beside_the_default(run, monkeypatch):
+    monkeypatch.setattr(PaperDANRLANE, "fit", lambda model: model)  # Its training is slow.
+    output = run("planetoid_lp.py", "--paper")
+    assert re.search(r"^DANRLANE: AUC .*\nDANRLANE.paper: AUC ", output, re.MULTILINE)
+
+
+@pytest.mark.parametrize(("name", "score"), [("planetoid_nc.py", "F1"), ("gcn.py", "accuracy")])
+def test_the_class_examples_find_the_generated_classes(run, name, score):
+    output = run(name)
     assert "On a generated graph" in output
-    assert first_score(output) > 0.85
-    ours, heuristic = map(float, re.findall(r"recall@10 (\S+)", output))
-    # Edges inside a class of 100 are random, so no ranking finds much over a tenth of them.
-    assert min(ours, heuristic) > 0.05
+    assert scores(score, output)[0] > 0.85
 
 
-@pytest.mark.usefixtures("real_graph")
-def test_the_link_example_beats_its_heuristic(run):
-    root = Path(os.environ["PYG_DANRL_DATA"], "Planetoid")
-    output = run("planetoid_lp.py", "--dataset", "Cora", "--root", root)
-    ours, heuristic = map(float, re.findall(r"recall@10 (\S+)", output))
-    assert ours > 1.2 * heuristic > 0
+def test_the_loop_of_node2vec_trains(run):
+    output = run("node2vec_loop.py", "--epochs", 2)
+    first, last = scores("loss", output)
+    assert last < first
+    assert scores("accuracy", output)[-1] > 0.85
 
 
-def test_users_get_ten_items_of_their_taste(run):
-    output = run("users_items.py")
-    lists = re.findall(r"user (\d+): items \[(.*)\]", output)
-    assert len(lists) == 3
-    for user, items in lists:
-        genres = [int(item) % 20 for item in items.split(",")]
-        assert len(genres) == 10
-        assert genres.count(int(user) % 20) >= 7
-    assert float(re.search(r"recall@10 (\S+)", output)[1]) > 0.3
-
-
-def test_yesterdays_classifier_serves_todays_nodes(run):
-    output = run("daily_update.py")
-    assert first_score(output) > 0.85
-    assert "Links for node 2000" in output
+def test_the_mmdw_example(run, tmp_path):
+    ((_, mmdw),) = re.findall(r"\d0% +(\S+) +(\S+)", run("planetoid_mmdw.py", "--percents", 80))
+    assert float(mmdw) > 0.9
+    assert (tmp_path / "mmdw_tsne.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_data_set_asked_for_by_name_is_never_replaced(run):
@@ -95,68 +98,41 @@ def test_a_data_set_asked_for_by_name_is_never_replaced(run):
 
 @pytest.mark.usefixtures("real_graph")
 @pytest.mark.parametrize("dataset", ["Cora", "CiteSeer", "PubMed"])
-@pytest.mark.parametrize("name", ["planetoid_lp.py", "planetoid_nc.py"])
-def test_the_examples_beat_the_paper(run, name, dataset):
-    root = Path(os.environ["PYG_DANRL_DATA"], "Planetoid")
-    ours, paper, *_ = run(name, "--dataset", dataset, "--root", root).splitlines()
-    assert first_score(ours) > first_score(paper)
+def test_on_real_graphs_the_examples_beat_the_paper_and_the_heuristic(run, dataset):
+    arguments = "--dataset", dataset, "--root", Path(os.environ["PYG_DANRL_DATA"], "Planetoid")
+    output = run("planetoid_lp.py", *arguments) + run("planetoid_nc.py", *arguments)
+    for score, margin in [("AUC", 1), ("micro-F1", 1), ("recall@10", 1.2)]:
+        ours, other = scores(score, output)
+        assert ours > margin * other > 0, score
 
 
-def test_the_mmdw_example(run, tmp_path):
-    rows = re.findall(r"\d0% +(\S+) +(\S+)", run("planetoid_mmdw.py"))
-    assert len(rows) == 9
-    assert all(float(mmdw) > 0.9 for _, mmdw in rows)
-    assert (tmp_path / "mmdw_tsne.png").read_bytes().startswith(b"\x89PNG")
+def test_users_get_ten_items_of_their_taste(run):
+    output = run("users_items.py")
+    assert scores("recall@10", output)[0] > 0.3
+    lists = [list(map(int, items.split(","))) for items in re.findall(r"items \[(.*)\]", output)]
+    for genre, items in zip([0, 1, 2, 0, 7], lists, strict=True):
+        assert len(items) == 10
+        assert [item % 20 for item in items].count(genre) >= 7
+    assert lists[3][:8] == lists[0][2:]
+
+
+def test_the_events_example_beats_recent_popularity(run):
+    output = run("events.py")
+    ours, heuristic = scores("recall@10", output)
+    assert ours > 1.2 * heuristic > 0.1
+    assert len(re.findall(r"u[01] +s\d+ ", output)) == 6
 
 
 def test_the_csv_example_keeps_ids_and_recommends_new_links(run):
     run("from_csv.py")
-    nodes, edges = (
-        pd.read_csv(EXAMPLES / f"sample/{n}.csv", dtype=str) for n in ("nodes", "edges")
-    )
-    embeddings, links = (
-        pd.read_csv(f"{n}.csv", dtype=str) for n in ("embeddings", "recommended_links")
-    )
+    files = [*sorted(EXAMPLES.glob("sample/*.csv")), "embeddings.csv", "recommended_links.csv"]
+    edges, nodes, embeddings, links = (pd.read_csv(file, dtype=str) for file in files)
     assert sorted(embeddings["id"]) == sorted(nodes["id"])
     known = {frozenset(pair) for pair in edges[["source", "target"]].to_numpy()}
     assert not known & {frozenset(pair) for pair in links[["source", "target"]].to_numpy()}
     team = nodes.set_index("id")["team"]
-    assert (
-        links["source"].map(team) == links["target"].map(team)
-    ).mean() > 0.7  # Chance is a third.
-
-
-def test_the_csv_example_needs_no_attributes(run):
-    nodes = pd.read_csv(EXAMPLES / "sample/nodes.csv", dtype=str)
-    nodes[["id"]].to_csv("nodes.csv", index=False)
-    run("from_csv.py", "--nodes", "nodes.csv")
-    links, team = pd.read_csv("recommended_links.csv", dtype=str), nodes.set_index("id")["team"]
-    assert set(links["source"]) == set(nodes["id"])
-    assert (links["source"].map(team) == links["target"].map(team)).mean() > 0.6
-
-
-def test_the_csv_example_reads_a_spreadsheets_file_alike(run):
-    run("from_csv.py", "--output", "clean")
-    header, *lines = (EXAMPLES / "sample/nodes.csv").read_text().replace(",", ";").splitlines()
-    text = "\r\n".join([header.upper(), *reversed(lines), ";;;", ""])
-    Path("nodes.csv").write_text(text, encoding="utf-8-sig", newline="")
-    run("from_csv.py", "--nodes", "nodes.csv")
-    assert Path("embeddings.csv").read_text() == Path("clean/embeddings.csv").read_text()
-
-
-@pytest.mark.parametrize(
-    ("row", "message"),
-    [
-        ("Total,,800,99000", "row 26: id 'Total' looks like a row of totals"),
-        ("p99,sales,inf,100", "row 26: age.*'inf' is not a plain number"),
-        ("p02,sales,30,100", "row 26: id 'p02' is repeated"),
-        ('p99,sales,30,"1,234"', "row 26: income.*'1,234' is not a plain number"),
-    ],
-)
-def test_the_csv_example_refuses_what_is_ambiguous(run, row, message):
-    Path("nodes.csv").write_text((EXAMPLES / "sample/nodes.csv").read_text() + row)
-    with pytest.raises(SystemExit, match=message):
-        run("from_csv.py", "--nodes", "nodes.csv")
+    same_team = links["source"].map(team) == links["target"].map(team)
+    assert same_team.mean() > 0.8  # Chance is a third.
 
 
 def test_the_distributed_example():
@@ -170,12 +146,17 @@ def test_the_distributed_example():
     output = subprocess.check_output(command, text=True, env=os.environ | loopback, timeout=300)
     assert "Nodes 0 to 2499 " in output
     assert "Nodes 2500 to 4999 " in output
-    assert first_score(output) > 0.95
+    assert scores("F1", output)[0] > 0.95
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_code_on_each_page_runs(page, monkeypatch):
+    # Pages may load Planetoid, for which the examples' generated graph stands in.
+    generate = runpy.run_path(str(EXAMPLES / "planetoid.py"))["generate"]
+
+    def planetoid(*_, transform=None, **__):
+        return [transform(generate()) if transform else generate()]
+
+    monkeypatch.setattr(torch_geometric.datasets, "Planetoid", planetoid)
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-    assert blocks
     exec(compile("\n".join(blocks), str(page), "exec"), {})

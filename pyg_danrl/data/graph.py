@@ -73,8 +73,10 @@ class Relation:
 
     def with_events(self, events: Events) -> Self:
         """This relation with only these events. Repeats of a pair add up."""
-        matrix = Sparse.from_entries(*events.edge_index, events.weight, self.matrix.shape)
-        matrix = matrix if self.directed else matrix + matrix.T
+        (row, col), weight = events.edge_index, events.weight
+        if not self.directed:
+            row, col, weight = torch.cat([row, col]), torch.cat([col, row]), weight.repeat(2)
+        matrix = Sparse.from_entries(row, col, weight, self.matrix.shape)
         return replace(self, matrix=matrix, events=events)
 
 

@@ -62,7 +62,8 @@ def read_known_labels(y: Any, num_nodes: int) -> tuple[Tensor, Tensor]:
             f"{y[labels != y][0].item()}): number the classes with integers"
         )
     if labels.dim() == 1:
-        _refuse_quantities(*labels.unique(return_counts=True), "y")
+        classes, counts = labels.unique(return_counts=True)
+        _refuse_quantities(classes, counts, "y")
     return nodes, labels
 
 

@@ -146,9 +146,9 @@ def _check_reverse_types(
         if keys in paired:
             leaks = int(held.sum()) < len(other.matrix.col)
         elif hetero and other in split:  # Each lost other edges to its own split.
-            leaks = held.sum() > len(held) / 2 > other.matrix.contains(row, col).sum()
+            leaks = int(held.sum()) > len(held) / 2 > int(other.matrix.contains(row, col).sum())
         else:
-            leaks = held.all() and not other.matrix.contains(row, col).all()
+            leaks = bool(held.all()) and not other.matrix.contains(row, col).all()
         if leaks:
             raise ValueError(_REVERSE_TYPE.format(*keys))
 

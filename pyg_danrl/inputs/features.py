@@ -14,7 +14,7 @@ from pyg_danrl.ops.matrix import Matrix, Sparse, row_blocks
 
 SAMPLE_ROWS = 20_000  # More rows hardly move the leading components.
 SAMPLE_ENTRIES = 2**19  # Edges of those rows, which bound the cost on dense graphs.
-SHARP = 0.0
+SHARP = 0.1
 ITERATIONS = 4  # With fewer, the later components of wide features are noisy.
 
 

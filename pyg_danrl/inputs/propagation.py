@@ -21,9 +21,10 @@ Blocks: TypeAlias = dict[str, Tensor]  # Each has a row for each node, in half p
 
 HIDDEN_SHARE = 0.15  # More would make training's graph unlike the whole one,
 MOST_HIDDEN = 40_000  # and more edges than this teach nothing new.
-SMOOTHING_STEPS = 6  # Further steps change a smoothed row little.
+SMOOTHING_STEPS = 5  # Further steps change a smoothed row little.
 PROJECTION_STEPS = 3
-STRUCTURE_STEPS = 2
+STRUCTURE_STEPS = 1
+SREACH = 0.7
 HOP_WIDTH = 32  # Single hops keep only the leading components, or they crowd out the rest.
 HOP_COLUMNS = 192  # All relations share these, so that the inputs stay narrow.
 SPECTRUM_ENTRIES = 2**25  # Nodes times eigenvectors, which bounds their cost.
@@ -142,13 +143,13 @@ class Inputs:
             blocks[name] = _smooth(links, degree, source, count, reach, partial(at_columns, name))
 
         known = (edges.counts > 0) | features[:, :8].any(dim=1)
-        smooth("structure", structure, edges, STRUCTURE_STEPS)
+        smooth("structure", structure, edges, STRUCTURE_STEPS, SREACH)
         smooth("random projection", noise.mul_(known[:, None]), edges, PROJECTION_STEPS)
         own = "features" if features.size(1) else "structure"
         if features.size(1):
             blocks["features"] = features
-            links = edges + similar if len(similar.col) else edges
-            smooth("smoothed features", features, links, SMOOTHING_STEPS, self.smoothing * REACH)
+        links = edges + similar if len(similar.col) else edges
+        smooth(f"smoothed {own}", blocks[own], links, SMOOTHING_STEPS, self.smoothing * REACH)
 
         leading = at_columns(own, blocks[own][:, : min(HOP_WIDTH, HOP_COLUMNS // len(steps))]).contiguous()
         for name, step in steps.items():

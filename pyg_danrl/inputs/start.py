@@ -12,7 +12,7 @@ from pyg_danrl.ops.matrix import Dense
 SAMPLE_SIZE = 2048  # Nodes that stand for all in a decomposition.
 NUM_EDGES = 512  # Hidden edges that weigh the blocks.
 NODES_PER_NEGATIVE = 128  # The larger the graph, the more nodes a true neighbour must outrank.
-FLOOR = 0.1
+FLOOR = 0.2
 HOPFLOOR = 0.01
 ITERS = 2
 STEPS = 25
@@ -54,10 +54,11 @@ def block_weights(graph: Graph, view: Blocks, hidden: Tensor) -> dict[str, float
             optimizer.step()
     shares = dict(zip(names, logits.detach()[:-1].softmax(dim=0).tolist(), strict=True))
     # Features that say nothing of the links may say all about the classes.
+    own = "features" if "features" in shares else "structure"
     for name in names:
-        if "features" in name:
-            shares[name] += FLOOR if name == "features" else HOPFLOOR
-            shares[name] *= graph.settings.psi
+        if own in name:
+            shares[name] += FLOOR if name == own else HOPFLOOR
+            shares[name] *= graph.settings.psi if own == "features" else 1
     shares["random projection"] = LOCAL * shares.get("random projection", 0)
     return shares
 

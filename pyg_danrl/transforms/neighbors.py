@@ -2,13 +2,14 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from pyg_danrl.ops.linalg import right_singular_vectors
-from pyg_danrl.ops.matrix import Dense, Matrix, Sparse, row_blocks
-from pyg_danrl.ops.search import InvertedFile, largest, top_k
+from pyg_danrl.ops.matrix import Matrix, Sparse, row_blocks
+from pyg_danrl.ops.search import InvertedFile, largest
 
 EXACT_ROWS = 20_000  # Up to here the exact search takes a few seconds at most.
+GROUP_SIZE = 32
 CELL_SIZE = 256
 PROJECTION_WIDTH = 128
 SAMPLE_SIZE = 1000
@@ -38,14 +39,26 @@ def nearest_neighbors(x: Matrix, k: int) -> Sparse:
 
 
 def _exact(queries: Matrix, keys: Matrix, k: int) -> tuple[Tensor, Tensor]:
-    if isinstance(queries, Dense) and isinstance(keys, Dense):
-        return top_k(queries.value.to(keys.value.dtype), keys.value, k)
     scores = keys.value.new_empty(queries.shape[0], k)
     columns = torch.empty_like(scores, dtype=torch.long)
-    for rows in row_blocks(len(scores), min(max(keys.shape), 2**17), 2**22):
-        block = queries.select(rows).to_dense().to(scores.dtype)
-        scores[rows], columns[rows] = largest((keys @ block.T).T, k)
+    for rows in row_blocks(len(scores), min(max(keys.shape), 2**16), 2**22):
+        products = keys @ queries.select(rows).to_dense().to(scores.dtype).T
+        candidates = _candidates(products, k)
+        scores[rows], places = largest(products.T.gather(1, candidates), k)
+        columns[rows] = pad(candidates, (0, 1), value=-1).gather(
+            1, places % (candidates.size(1) + 1)
+        )
     return scores, columns
+
+
+def _candidates(products: Tensor, k: int) -> Tensor:
+    """Rows that hold each column's ``k`` largest. Groups' maxima are far cheaper than ``topk``."""
+    count, width = len(products) // GROUP_SIZE, products.size(1)
+    rows = torch.arange(len(products), device=products.device)
+    grouped, rest = rows.tensor_split([count * GROUP_SIZE])
+    peaks = products[: len(grouped)].view(count, GROUP_SIZE, width).amax(dim=1)
+    best = grouped.view(count, GROUP_SIZE)[peaks.T.topk(min(k, count)).indices]
+    return torch.cat([best.flatten(1), rest.expand(width, -1)], dim=1)
 
 
 def _approximate(x: Matrix, k: int) -> tuple[Tensor, Tensor] | None:

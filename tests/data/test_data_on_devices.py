@@ -62,9 +62,12 @@ def test_mps_is_refused_before_torch_2_13(monkeypatch):
 
 
 def test_the_default_device_does_not_matter(data):
-    with torch.device("meta"):
+    torch.set_default_device("meta")
+    try:
         graph = read_successor(data, read_graph(data), force=False)
         assert split_edges(data).positive.is_cpu
+    finally:
+        torch.set_default_device(None)
     assert graph.adjacency.value.is_cpu
 
 

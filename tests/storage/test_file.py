@@ -1,28 +1,17 @@
-import errno
-import json
-import os
+import copy
 import pickle
-import stat
-import zipfile
-from dataclasses import asdict, fields
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from pretend import pretend_device
-from safetensors import safe_open
-from safetensors.torch import save_file
+from helpers import fitted
+from safetensors.torch import load_file, save_file
+from torch_geometric.data import Data
 
-from pyg_danrl.data.graph import Enhancement, Graph
-from pyg_danrl.ops.matrix import Dense, Sparse
-from pyg_danrl.storage.file import Saved, read_file, write_file
-from pyg_danrl.storage.format1_archive import read_archive
-from pyg_danrl.storage.graph import pack_graph, unpack_graph
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
-FORMAT_1 = json.loads((FIXTURES / "format_1_more.json").read_text())
-SMALL = Saved("MMDW", {"steps": 3}, {"a": torch.arange(3.0)})
+from pyg_danrl import DANRLANE, MMDW, AttributeEnhancedAdjacency, LinkPredictor
+from pyg_danrl.storage import file
+from pyg_danrl.storage.file import METADATA, STATE_CLASSES
 
 
 @pytest.fixture
@@ -30,186 +19,137 @@ def path(tmp_path):
     return tmp_path / "model.pt"
 
 
-def awkward_tensors():
-    base = torch.arange(12.0).view(3, 4)
-    views = {"base": base, "turned": base.T, "part": base[1:, ::2], "wide": base[0].expand(2, 4)}
-    dtypes = ["bool", "uint8", "int8", "int16", "int32", "int64", "bfloat16", "float16", "float64"]
-    cast = {name: base[0, :3].to(getattr(torch, name)) for name in dtypes}
-    return views | cast | {"empty": base[:0], "scalar": base[1, 1]}
+@pytest.fixture
+def small(path):
+    """A tiny model, saved at ``path``. Without labels, its file has empty tensors."""
+    model = MMDW.paper(Data(edge_index=torch.tensor([[0, 1], [1, 2]])), 2, eta=0)
+    model.save(path)
+    return model
 
 
-def assert_refused(path, message, kind="MMDW"):
+def assert_refused(path, message, model_type=MMDW):
     with pytest.raises(ValueError, match=message) as error:
-        read_file(path, kind)
+        model_type.load(path)
     assert str(path) in str(error.value)
 
 
-def mode_of(path):
-    return stat.S_IMODE(path.stat().st_mode)
-
-
-def test_a_file_round_trips_and_is_plain_safetensors(path):
-    tensors = awkward_tensors() | {"weight": torch.ones(2, requires_grad=True)}
-    header = {"n": np.int64(3), "x": [np.float32(0.5), np.True_, None], "name": "ψ"}
-    write_file(str(path), Saved("MMDW", header, tensors))
-    with safe_open(path, "pt") as file:
-        assert file.metadata()["kind"] == "MMDW"
-        torch.testing.assert_close({name: file.get_tensor(name) for name in tensors}, tensors)
-    saved = read_file(str(path), "MMDW")
+@pytest.mark.parametrize(("dtype", "top_k"), [(torch.float32, np.int64(3)), (torch.float64, None)])
+def test_a_loaded_model_is_the_saved_one(build, data, path, dtype, top_k):
+    model = build(AttributeEnhancedAdjacency(top_k=top_k)(data), np.int64(8)).to(dtype).fit(2)
+    generator = torch.get_rng_state()
+    model.save(str(path))
+    loaded = type(model).load(str(path))
     path.write_bytes(b"")  # What was read does not depend on the file.
-    assert (saved.version, saved.header) == (2, {"n": 3, "x": [0.5, True, None], "name": "ψ"})
-    torch.testing.assert_close(saved.tensors, tensors, rtol=0, atol=0)
+    assert type(loaded) is type(model)
+    assert torch.equal(loaded(), model())
+    assert torch.equal(generator, torch.get_rng_state())
+    assert (loaded.options, loaded.history) == (model.options, model.history)
+    unseen = data.x[:2], torch.tensor([[300], [5]])
+    assert torch.equal(loaded.embed(*unseen), model.embed(*unseen))
+    if model.kind == "MMDW":
+        assert torch.equal(loaded.predict_proba(), model.predict_proba())
 
 
-def test_a_new_file_follows_the_umask_and_an_old_one_keeps_its_mode(path):
-    before = os.umask(0o027)
-    try:
-        write_file(path, SMALL)
-        assert mode_of(path) == 0o640
-        for mode in (0o600, 0o664):
-            path.chmod(mode)
-            write_file(path, SMALL)
-            assert mode_of(path) == mode
-    finally:
-        os.umask(before)
+def test_a_loaded_link_predictor_is_the_saved_one(data, path):
+    model, pairs = LinkPredictor(data, 8).fit(), torch.randint(300, (2, 50))
+    model.save(path)
+    loaded = LinkPredictor.load(path)
+    assert torch.equal(loaded.predict_link(pairs), model.predict_link(pairs))
+    assert all(map(torch.equal, loaded.recommend([0, 7]), model.recommend([0, 7])))
+    assert loaded.explain().importance == model.explain().importance
 
 
-def test_a_full_disk_leaves_the_old_file_and_shows_nothing(path, monkeypatch):
-    write_file(path, SMALL)
-    path.chmod(0o600)
-    before = path.read_bytes()
-
-    def fail(file, *_):
-        file.write(b"half")
-        assert [mode_of(each) for each in path.parent.iterdir()] == [0o600, 0o600]
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr("pyg_danrl.storage.file.write_tensors", fail)
-    with pytest.raises(OSError, match="No space") as error:
-        write_file(path, SMALL)
-    assert (error.value.errno, error.value.filename) == (errno.ENOSPC, str(path))
-    assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
+def test_a_file_answers_from_its_results_without_the_formula(model_type, data, path, monkeypatch):
+    model = fitted(model_type, data)
+    model.save(path)
+    monkeypatch.delattr(model_type, "_encode")
+    assert torch.equal(model_type.load(path).embeddings(), model.embeddings())
 
 
-def test_a_link_is_followed(path):
-    link = path.with_name("latest")
-    link.symlink_to(path)
-    write_file(link, SMALL)
-    assert link.is_symlink()
-    assert read_file(path, "MMDW").header == SMALL.header
+def test_state_dict_pickle_and_deepcopy_round_trip(build, data):
+    model, fresh = fitted(build, data), build(data)
+    assert not torch.equal(fresh.embeddings(), model.embeddings())
+    fresh.load_state_dict(model.state_dict())
+    for twin in (fresh, pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        assert torch.equal(twin.embeddings(), model.embeddings())
+        twin.fit(1)
+    assert torch.equal(model(), fitted(build, data)())
 
 
-def test_bad_paths_are_named(path):
-    with pytest.raises(FileNotFoundError, match=r"model\.pt"):
-        read_file(path, "MMDW")
-    with pytest.raises(FileNotFoundError, match=r"model\.pt/inner'"):
-        write_file(path / "inner", SMALL)
-    with pytest.raises(IsADirectoryError):
-        write_file(path.parent, SMALL)
+def test_a_state_dict_of_another_graph_is_refused(model_type, data):
+    smaller = model_type(data.subgraph(torch.arange(200)), 8)
+    with pytest.raises(ValueError, match="for 200 nodes"):
+        model_type(data, 8).load_state_dict(smaller.state_dict())
 
 
-def test_every_cut_and_every_changed_byte_is_noticed(path):
-    write_file(path, SMALL)
+def test_a_file_does_not_hold_the_features(model_type, data, path):
+    data.x = torch.randn(300, 1000)
+    model_type(AttributeEnhancedAdjacency()(data), 8).save(path)
+    assert data.x[0].numpy().tobytes() not in path.read_bytes()
+
+
+@pytest.mark.parametrize("metadata", [None, METADATA, {"format": "pt"}, METADATA | {"by": "me"}])
+def test_a_file_that_the_library_rewrote_opens(small, path, metadata):
+    save_file({name: t.clone() for name, t in load_file(path).items()}, path, metadata)
+    assert torch.equal(MMDW.load(path).embeddings(), small.embeddings())
+
+
+def test_every_cut_and_a_flipped_bit_in_any_byte_is_noticed(small, path):
     whole = path.read_bytes()
     for place in range(len(whole)):
-        path.write_bytes(whole[:place])
-        assert_refused(path, "truncated")
-        path.write_bytes(whole[:place] + bytes([whole[place] ^ 2]) + whole[place + 1 :])
-        assert_refused(path, "not a pyg-danrl model")
+        flipped = bytearray(whole)
+        flipped[place] ^= 1 << place % 8
+        for damaged in (whole[:place], flipped):
+            path.write_bytes(damaged)
+            assert_refused(path, "damaged")
     path.write_bytes(whole + b"\0")
     assert_refused(path, "damaged")
 
 
-def test_other_files_are_refused_by_name(path):
-    write_file(path, SMALL)
-    assert_refused(path, r"use MMDW\.load", "DANRLANE")
-    assert_refused(FIXTURES / "mmdw_format_1.pt", r"use MMDW\.load", "DANRLANE")
-    write_file(path, Saved("MMDW", {}, {}, version=3))
+@pytest.mark.parametrize("claim", ["nodes", "columns", "width"])
+def test_a_size_that_a_file_merely_claims_is_refused(small, path, claim, monkeypatch):
+    results, (relation,) = small.results(), small.graph.relations
+    if claim == "nodes":
+        small.graph = replace(small.graph, node_type=torch.zeros(2 * 10**8, 0))
+    elif claim == "columns":
+        relation = replace(relation, matrix=replace(relation.matrix, num_cols=2 * 10**8))
+        small.graph = replace(small.graph, relations=(relation,))
+    else:
+        small.options["embedding_dim"] = 2 * 10**8
+    small.results = lambda: results
+    small.save(path)
+    monkeypatch.setattr(type(small), "restored", lambda *_: pytest.fail("It builds the model"))
+    assert_refused(path, "damaged")
+
+
+def test_other_files_are_refused_by_name(small, path, monkeypatch):
+    assert_refused(path, r"use MMDW\.load", DANRLANE)
+    with monkeypatch.context() as patch:
+        patch.setitem(file.METADATA, "version", "4")
+        small.save(path)
     assert_refused(path, "newer.*upgrade")
-    save_file(SMALL.tensors, path)
+    save_file({name: t.clone() for name, t in load_file(path).items()}, path)
+    assert_refused(path, "newer.*upgrade")
+    save_file({"weight": torch.ones(1)}, path)
     assert_refused(path, "load_state_dict")
     torch.save(torch.nn.Linear(1, 1).state_dict(), path)
     assert_refused(path, "load_state_dict")
     for foreign in (torch.nn.Linear(1, 1), [1, 2]):
         torch.save(foreign, path)
         assert_refused(path, "not a pyg-danrl model")
+    with pytest.raises(FileNotFoundError, match="missing"):
+        MMDW.load(path.with_name("missing"))
 
 
-@pytest.mark.parametrize("layout", [None, Dense, Sparse.from_dense])
-@pytest.mark.parametrize("weight", [0.0, 1.0, 2.5])
-def test_a_graph_round_trips_compactly_from_a_device(path, layout, weight):
-    a = weight * torch.tensor([[0, 1, 1, 0], [1, 0, 0, 0], [1, 0, 0, 0], [0, 0, 0, 0]])
-    graph = Graph(Sparse.from_dense(a))
-    if layout:
-        extras = Enhancement(0.5, 2, 3), torch.tensor([0, 1, 1, 0])
-        graph = Graph(graph.adjacency, layout(torch.eye(4, 6)), *extras)
-    with pretend_device(float64=False) as device:
-        write_file(path, Saved("MMDW", *pack_graph(graph.to(device))))
-    saved = read_file(path, "MMDW")
-    edges = saved.tensors["graph/edge_index"]
-    assert (edges.dtype, edges.tolist()) == (torch.int32, [[0, 0], [1, 2]] if weight else [[], []])
-    assert ("graph/edge_weight" in saved.tensors) == (weight == 2.5)
-    found, expected = asdict(unpack_graph(saved)), asdict(graph)
-    assert found.pop("enhancement") == expected.pop("enhancement")
-    del found["shard"], expected["shard"]  # Only a whole graph can be saved.
-    torch.testing.assert_close(found, expected)
+@pytest.mark.parametrize("name", ["Tensor", "Data", "Ranks", "write_model", "os"])
+def test_a_file_can_name_only_the_packages_dataclasses_and_models(name):
+    with pytest.raises(KeyError):
+        STATE_CLASSES[name]
 
 
-def test_the_round_trip_above_covers_every_field_of_a_graph():
-    assert [field.name for field in fields(Graph)] == [
-        "adjacency",
-        "x",
-        "enhancement",
-        "node_type",
-        "shard",
-    ]
+def test_a_users_subclass_is_saved_as_the_class_that_it_extends(data, path):
+    class Mine(DANRLANE):
+        pass
 
-
-@pytest.mark.parametrize("name", FORMAT_1)
-def test_format_1_gives_its_graph_without_torch_load(name, monkeypatch):
-    monkeypatch.delattr(torch, "load")
-    saved = read_file(FIXTURES / f"{name}_format_1.pt", name.partition("_")[0].upper())
-    graph, expected = unpack_graph(saved), FORMAT_1[name]
-    assert [part.tolist() for part in graph.edges()] == [
-        expected["edge_index"],
-        expected["edge_weight"],
-    ]
-    assert (graph.x and graph.x.to_dense().tolist()) == expected["x"]
-    assert (graph.enhancement and asdict(graph.enhancement)) == expected["enhancement"]
-
-
-@pytest.mark.parametrize("location", ["cpu", "cuda:0"])
-def test_an_archive_gives_back_what_was_saved(path, location, monkeypatch):
-    monkeypatch.setattr(torch.serialization, "location_tag", lambda _: location)
-    plain = {"a": [1, 2.5, None], "b": ("text", True, 2**70)}
-    torch.save({"plain": plain, "tensors": awkward_tensors()}, path)
-    assert location.encode() in path.read_bytes()
-    payload = read_archive(path)
-    assert payload["plain"] == plain
-    torch.testing.assert_close(payload["tensors"], awkward_tensors(), rtol=0, atol=0)
-
-
-def test_an_archive_runs_no_code(path):
-    class MakesFolder:
-        def __reduce__(self):
-            return os.mkdir, (str(path.with_name("made")),)
-
-    torch.save({"format": "pyg-danrl", "extra": MakesFolder()}, path)
-    with pytest.raises(pickle.UnpicklingError, match="mkdir"):
-        read_archive(path)
-    assert not path.with_name("made").exists()
-
-
-def test_a_damaged_archive_is_refused(path):
-    source = FIXTURES / "mmdw_format_1.pt"
-    whole = source.read_bytes()
-    with zipfile.ZipFile(source) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    largest = max((name for name in members if "/data/" in name), key=lambda n: len(members[n]))
-    for damaged in (whole[:-1], whole.replace(members[largest], members[largest][::-1])):
-        path.write_bytes(damaged)
-        assert_refused(path, "damaged")
-    with zipfile.ZipFile(path, "w") as archive:  # Its checksums hold, but a tensor is cut short.
-        for name, content in members.items():
-            archive.writestr(name, content[:8] if name == largest else content)
-    assert_refused(path, "damaged")
+    Mine(data, 8).save(path)
+    assert type(DANRLANE.load(path)) is DANRLANE

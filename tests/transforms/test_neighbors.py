@@ -12,11 +12,12 @@ LAYOUTS = pytest.mark.parametrize("layout", [Dense, Sparse.from_dense], ids=["de
 
 @LAYOUTS
 @pytest.mark.parametrize("query_layout", [Dense, Sparse.from_dense], ids=["dense", "sparse"])
-def test_nearest_keys_are_exact_and_positive(layout, query_layout):
+@pytest.mark.parametrize("k", [3, 20])
+def test_nearest_keys_are_exact_and_positive(layout, query_layout, k):
     queries, keys = (torch.randn(300, 100) * (torch.rand(300, 100) < 0.03)).split([50, 250])
-    values, columns = (queries @ keys.T).topk(20)
+    values, columns = (queries @ keys.T).topk(k)
     expected = torch.zeros(50, 250).scatter_(1, columns, values.relu())
-    found = nearest_keys(query_layout(queries), layout(keys), 20)
+    found = nearest_keys(query_layout(queries), layout(keys), k)
     torch.testing.assert_close(found.to_dense(), expected)
     assert (found.value > 0).all()
 

@@ -10,9 +10,9 @@ from torch.nn.functional import normalize
 
 # Adam moves every parameter at about the same speed, so these set how fast each part learns.
 GATE_SPEED = 3.0  # The few gates cannot memorise edges,
-CHANGE_SPEED = 0.1  # and the linear map and the layers can.
+CHANGE_SPEED = 0.3  # and the linear map and the layers can.
 LAYER_SPEED = 0.1
-GSTIFF = 1.0
+GSTIFF = 0.01
 
 
 class Encoder(torch.nn.Module):

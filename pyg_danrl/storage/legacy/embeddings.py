@@ -1,6 +1,5 @@
 """How 0.2 computed its encoders' inputs, and DANRLANE's embeddings from them."""
 
-import math
 from itertools import count, takewhile
 
 import torch
@@ -8,8 +7,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.functional import pad
 
-from pyg_danrl.ops.matrix import Sparse, inverse, row_blocks
+from pyg_danrl.ops.matrix import Sparse, inverse
 from pyg_danrl.storage.legacy.format2 import OldFile
+from pyg_danrl.storage.legacy.neighbors import attribute_neighbors
 
 
 class OldInputs:
@@ -29,7 +29,7 @@ class OldInputs:
         own, structure = saved["features"], _unit(saved["structure"])
         if k := int(saved["num_neighbors"]):
             weight = numbers.neighbor_weight * settings.psi / (settings.eta or settings.psi)
-            similar = _attribute_neighbors(own.float(), k, weight)
+            similar = attribute_neighbors(own.float(), k, weight)
             self.links = self.edges + (similar + similar.T)
         if not own.size(1):
             own, structure = structure, own
@@ -82,29 +82,3 @@ def danrlane_embeddings(old: OldFile, inputs: OldInputs) -> Tensor:
 def _unit(rows: Tensor) -> Tensor:
     rows = rows.float()
     return rows.mul_(inverse(rows.norm(dim=1, keepdim=True))).half()
-
-
-def _attribute_neighbors(x: Tensor, k: int, weight: float) -> Sparse:
-    """Each row's ``k`` nearest others, where their cosine is positive."""
-    n, used = len(x), x.any(dim=1).nonzero()[:, 0]
-    x, k = x[used], min(k + 1, len(used))
-    found = [_largest(x[rows] @ x.T, k) for rows in row_blocks(len(x), min(len(x), 2**13))]
-    scores, columns = map(torch.cat, zip(*found, strict=True)) if found else (x, x.long())
-    others = columns != torch.arange(len(x))[:, None]
-    row, place = (others & (others.cumsum(1) < k) & (scores > 0)).nonzero().T
-    value = torch.full_like(row, weight, dtype=torch.float32)
-    return Sparse.from_entries(used[row], used[columns[row, place]], value, (n, n))
-
-
-def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """``topk`` by way of groups of columns, which decides among equal scores as 0.2 did."""
-    width = scores.size(1)
-    size = math.isqrt(width // k)
-    if size < 3 or width < 256:
-        return scores.topk(k)
-    number = width // size
-    groups = scores[:, : size * number].unflatten(1, (size, number)).amax(1).topk(k, sorted=False)
-    columns = (groups.indices[:, None] + number * torch.arange(size)[:, None]).flatten(1)
-    columns = torch.cat([columns, torch.arange(size * number, width).expand(len(scores), -1)], 1)
-    values, places = scores.gather(1, columns).topk(k)
-    return values, columns.gather(1, places)

@@ -1,36 +1,35 @@
-"""Saved models. Never rewrite a fixture: users hold files like them.
+"""Files of every release. Never rewrite a fixture: users hold files like them.
 
 To add one, put ``<name>_format_<n>.*`` into ``fixtures``, and what it must give under ``<name>``
-in ``format_<n>*.json``. The name starts with the model's class. Only ``"z"`` is required.
+in ``format_<n>*.json``. The name starts with the model's class.
 """
 
 import copy
 import json
-import pickle
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
-from helpers import fitted
 from torch.nn.functional import cosine_similarity
 from torch_geometric.data import Data
 
-from pyg_danrl import DANRLANE, MMDW, AttributeEnhancedAdjacency, LinkPredictor
-from pyg_danrl.storage.format1_archive import read_archive
+from pyg_danrl import DANRLANE, MMDW, LinkPredictor
+from pyg_danrl.storage.legacy.archive import read_archive
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 EXPECTED = {
     f"{name}_format_{path.stem.split('_')[1]}": entry
     for path in sorted(FIXTURES.glob("format_*.json"))
     for name, entry in json.loads(path.read_text()).items()
-    if name.startswith(("danrlane", "mmdw"))
 }
+LINKS = [name for name in EXPECTED if name.startswith("link")]
+EMBEDDINGS = [name for name in EXPECTED if name not in LINKS]
+CLASSES = {"danrlane": DANRLANE, "mmdw": MMDW, "link": LinkPredictor}
 
 
 def load(name):
-    return (MMDW if name.startswith("mmdw") else DANRLANE).load(next(FIXTURES.glob(f"{name}.*")))
+    return CLASSES[name.partition("_")[0]].load(next(FIXTURES.glob(f"{name}.*")))
 
 
 def reloaded(model, folder):
@@ -39,14 +38,16 @@ def reloaded(model, folder):
 
 
 def assert_gives(model, expected):
-    z = model.embeddings()
+    node_type = expected.get("node_type")
+    z = model.embeddings(node_type)
     # Format 2 smooths in half precision as it loads, which rounds differently on other machines.
     tolerance = {"atol": expected["tolerance"], "rtol": 0} if "tolerance" in expected else {}
     torch.testing.assert_close(z, torch.tensor(expected["z"], dtype=z.dtype), **tolerance)
-    torch.testing.assert_close(model([2, 0]), z[[2, 0]])
+    torch.testing.assert_close(model([2, 0], node_type), z[[2, 0]])
     if expected.get("scores"):
         torch.testing.assert_close(model.scores(), torch.tensor(expected["scores"]))
     readers = {
+        "probabilities": lambda: model.predict_proba().tolist(),
         "predicted": lambda: model.predict().tolist(),
         "classes": lambda: model.classes.tolist(),
         "history": lambda: model.history,
@@ -76,13 +77,13 @@ def with_a_twin_of_node_0(model):
         edge_weight=torch.cat([weight, weight[own]]),
         num_nodes=n + 1,
     )
-    if isinstance(model, MMDW) and len(model.labelled):
+    if model.kind == "MMDW" and len(model.labelled):
         data.y, data.train_mask = torch.zeros(n + 1, dtype=torch.long), model.labelled
-        data.y[model.labelled] = model.classes[model.method.labels.targets]
+        data.y[model.labelled] = model.classes[model.labels.targets]
     return data, (None if x is None else x[:1], new, weight[own])
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.parametrize("name", EMBEDDINGS)
 def test_a_file_opens_whole_and_survives_another_save(name, tmp_path):
     generator, model = torch.get_rng_state(), load(name)
     assert torch.equal(generator, torch.get_rng_state())
@@ -90,20 +91,22 @@ def test_a_file_opens_whole_and_survives_another_save(name, tmp_path):
     for each in (model, again, copy.deepcopy(model)):
         assert_gives(each, EXPECTED[name])
     assert (again.options, again.retired_options) == (model.options, model.retired_options)
-    unseen = with_a_twin_of_node_0(model)[1]
-    torch.testing.assert_close(again.embed(*unseen), model.embed(*unseen))
+    if not model.graph.hetero:
+        unseen = with_a_twin_of_node_0(model)[1]
+        torch.testing.assert_close(again.embed(*unseen), model.embed(*unseen))
 
 
 @pytest.mark.parametrize("name", [name for name in EXPECTED if name.endswith("_1")])
 def test_format_1_keeps_every_option_and_its_svm(name):
-    model, old = load(name), read_archive(FIXTURES / f"{name}.pt")
-    assert old["options"].items() <= (asdict(model.options) | model.retired_options).items()
+    model, old = load(name), read_archive((FIXTURES / f"{name}.pt").read_bytes())
+    options = {k: tuple(v) if isinstance(v, list) else v for k, v in old["options"].items()}
+    assert options.items() <= (model.options | model.retired_options).items()
     assert model.history == old["history"]
-    if isinstance(model, MMDW) and old["state"]["weight"].any():
+    if model.kind == "MMDW" and old["state"]["weight"].any():
         assert torch.equal(model.weight, old["state"]["weight"])
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.parametrize("name", [name for name in EMBEDDINGS if "hetero" not in name])
 def test_a_file_goes_on_to_embed_train_and_update_in_its_space(name):
     model = load(name)
     z, steps = model.embeddings(), len(model.history)
@@ -114,12 +117,9 @@ def test_a_file_goes_on_to_embed_train_and_update_in_its_space(name):
     assert len(model.fit(1).history) == steps + 1
     for each in (load(name), model):
         now = each.update(grown).embeddings()[:-1]
-        if predicted := EXPECTED[name].get("predicted"):  # The bias moves rows, but within classes.
-            first = load(name)
-            kept = first.classes[(now @ first.weight.T).argmax(dim=1)] == torch.tensor(predicted)
-            assert kept.float().mean() > 0.7
-        elif "unfitted" not in name:
-            assert cosine_similarity(now, z).mean() > 0.8
+        assert cosine_similarity(now, z).mean() > 0.8 or "unfitted" in name
+        if predicted := EXPECTED[name].get("predicted"):
+            assert (each.predict()[:-1] == torch.tensor(predicted)).float().mean() > 0.8
 
 
 @pytest.mark.parametrize("name", ["danrlane_paper_top_k_weighted", "danrlane_deep"])
@@ -132,12 +132,12 @@ def test_format_1_embeds_new_nodes_where_it_did(name):
 
 
 @pytest.mark.parametrize("name", ["mmdw", "mmdw_attributes", "mmdw_loader", "mmdw_no_spread"])
-def test_the_chances_of_format_1_agree_with_its_predictions(name):
+def test_the_probabilities_of_format_1_agree_with_its_predictions(name):
     model = load(f"{name}_format_1")
     assert torch.equal(model.classes[model.predict_proba().argmax(dim=1)], model.predict())
     unseen = with_a_twin_of_node_0(model)[1]
-    by_chance = model.classes[model.predict_unseen(*unseen, proba=True).argmax(dim=1)]
-    assert model.predict_unseen(*unseen) == by_chance == model.predict([0])
+    likeliest = model.classes[model.predict_unseen(*unseen, proba=True).argmax(dim=1)]
+    assert model.predict_unseen(*unseen) == likeliest == model.predict([0])
 
 
 def test_an_unfitted_file_predicts_only_after_fit():
@@ -157,47 +157,32 @@ def test_carried_results_follow_a_cast_and_end_with_an_optimiser_step():
     assert model.embeddings()[0, 0] < z[0, 0] - 1e-3
 
 
-@pytest.mark.parametrize(("dtype", "top_k"), [(torch.float32, np.int64(3)), (torch.float64, None)])
-def test_a_loaded_model_is_the_saved_one(build, data, tmp_path, dtype, top_k):
-    model = build(AttributeEnhancedAdjacency(top_k=top_k)(data), np.int64(8)).to(dtype).fit(2)
-    generator = torch.get_rng_state()
-    loaded = reloaded(model, tmp_path)
-    assert torch.equal(loaded(), model())
+def test_a_model_from_tables_keeps_its_ids_and_class_names():
+    tables = pytest.importorskip("pyg_danrl.tables", exc_type=ImportError)
+    for name in [name for name in EXPECTED if "table" in EXPECTED[name]]:
+        assert tables.predict(load(name)).iloc[:, :2].to_numpy().tolist() == EXPECTED[name]["table"]
+
+
+@pytest.mark.parametrize("name", LINKS)
+def test_a_link_predictor_gives_the_same_probabilities_after_another_save(name, tmp_path):
+    generator, model, expected = torch.get_rng_state(), load(name), EXPECTED[name]
     assert torch.equal(generator, torch.get_rng_state())
-    assert (loaded.options, loaded.history) == (model.options, model.history)
-    unseen = data.x[:2], torch.tensor([[300], [5]])
-    assert torch.equal(loaded.embed(*unseen), model.embed(*unseen))
-    if isinstance(model, MMDW):
-        assert torch.equal(loaded.predict_proba(), model.predict_proba())
+    pairs, wanted = torch.tensor(expected["pairs"]), torch.tensor(expected["chances"])
+    for each in (model, reloaded(model, tmp_path), copy.deepcopy(model)):
+        torch.testing.assert_close(each.predict_link(pairs), wanted, rtol=0.05, atol=0)
+        assert each.explain().importance == expected["importance"]
+    probabilities, found = model.recommend([0], 3)
+    offered = torch.stack([torch.zeros_like(found[0]), found[0]])
+    torch.testing.assert_close(model.predict_link(offered), probabilities[0])
 
 
-def test_state_dict_pickle_and_deepcopy_round_trip(build, data):
-    model, fresh = fitted(build, data), build(data)
-    assert not torch.equal(fresh.embeddings(), model.embeddings())
-    fresh.load_state_dict(model.state_dict())
-    for twin in (fresh, pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
-        assert torch.equal(twin.embeddings(), model.embeddings())
-        twin.fit(1)
-    assert torch.equal(model(), fitted(build, data)())
-
-
-def test_a_state_dict_of_another_graph_is_refused(model_type, data):
-    smaller = model_type(data.subgraph(torch.arange(200)), 8)
-    with pytest.raises(ValueError, match="for 200 nodes"):
-        model_type(data, 8).load_state_dict(smaller.state_dict())
-
-
-def test_a_file_does_not_hold_the_features(model_type, data, tmp_path):
-    data.x = torch.randn(300, 1000)
-    model_type(AttributeEnhancedAdjacency()(data), 8).save(tmp_path / "model")
-    assert data.x[0].numpy().tobytes() not in (tmp_path / "model").read_bytes()
-
-
-@pytest.mark.parametrize("suffix", ["", "_design"])
-def test_a_link_predictor_of_format_2_gives_the_same_chances(suffix):
-    name = f"link_predictor{suffix}"
-    expected = json.loads((FIXTURES / f"format_2{suffix}.json").read_text())[name]
-    links = LinkPredictor.load(FIXTURES / f"{name}_format_2.safetensors")
-    chances = links.predict_link(torch.tensor(expected["pairs"]))
-    torch.testing.assert_close(chances, torch.tensor(expected["chances"]), rtol=0.05, atol=0)
-    assert links.explain().importance == expected["importance"]
+@pytest.mark.parametrize("name", [name for name in LINKS if name.endswith("_2")])
+def test_a_link_predictor_of_format_2_goes_on_to_train_and_update(name, tmp_path):
+    pairs = torch.tensor(EXPECTED[name]["pairs"])
+    grown, unseen = with_a_twin_of_node_0(load(name))
+    assert (load(name).recommend_unseen(*unseen[:2], k=3)[1] >= 0).all()
+    for model in (load(name).fit(), load(name).update(grown)):
+        now = model.predict_link(pairs)
+        assert not torch.equal(now, load(name).predict_link(pairs))
+        assert torch.equal(reloaded(model, tmp_path).predict_link(pairs), now)
+    assert (model.recommend([model.num_nodes - 1], 3)[1] >= 0).all()
