@@ -52,6 +52,9 @@ class Holdout:
             mask[part] = self.hides_pairs(row[part], edges.col[part])
         return mask
 
+    def visible(self, edges: Sparse) -> Sparse:
+        return edges.filter(~self.hides(edges))
+
     def hides_pairs(self, source: Tensor, target: Tensor) -> Tensor:
         return pair_hash(source, target, self.seed) < self.share
 

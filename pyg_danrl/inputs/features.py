@@ -11,11 +11,16 @@ from pyg_danrl.data.graph import Graph
 from pyg_danrl.inputs.scaling import Scaler
 from pyg_danrl.ops.linalg import orthonormalize, principal_axes
 from pyg_danrl.ops.matrix import Matrix, Sparse, row_blocks
+from pyg_danrl.ops.search import top_k
 
 SAMPLE_ROWS = 20_000  # More rows hardly move the leading components.
 SAMPLE_ENTRIES = 2**19  # Edges of those rows, which bound the cost on dense graphs.
-SHARP = 0.1
+EMPHASIS = 0.1  # The power of its variance by which a component is weighted.
 ITERATIONS = 4  # With fewer, the later components of wide features are noisy.
+FEW_EDGES = 2  # Nodes with more need no attribute neighbours.
+NUM_NEIGHBORS = 10
+NEIGHBOR_WEIGHT = 0.05  # Together they count half as much as one edge.
+SEARCH_ENTRIES = 2**26  # Cosines that the search for them computes, which bounds its cost.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +64,7 @@ class FeatureBasis:
                 basis = orthonormalize(project_back(project(basis)))
         rows = project(basis)
         squares, axes = principal_axes(rows.T @ rows, basis.size(1))
-        directions = (basis @ axes * (squares / squares[0].clamp(min=1e-30)) ** SHARP).half()
+        directions = (basis @ axes * (squares / squares[0].clamp(min=1e-30)) ** EMPHASIS).half()
         return cls(scaler, directions, mean @ directions.float())
 
     def __call__(self, x: Matrix, node_type: Tensor) -> Tensor:
@@ -80,6 +85,22 @@ def components(basis: FeatureBasis | None, x: Matrix | None, node_type: Tensor) 
     if basis and x:
         return basis(x, node_type)
     return node_type.new_zeros(len(node_type), len(basis.centre) if basis else 0, dtype=torch.half)
+
+
+def has_features(features: Tensor) -> Tensor:
+    """Whether each row of components is other than zero, which its first few entries tell."""
+    return features[:, :8].any(dim=1)
+
+
+def attribute_neighbors(features: Tensor, edges: Sparse, keys: Tensor, k: int | None) -> Sparse:
+    """Weak links from the nodes with few ``edges`` to the most similar of a sample of ``keys``."""
+    lonely = ((edges.counts <= FEW_EDGES) & has_features(features)).nonzero()[:, 0]
+    stride = max(len(lonely), 2**12) * len(keys) // SEARCH_ENTRIES + 1
+    count = (k or NUM_NEIGHBORS) + 1  # The first may be the node itself.
+    cosines, found = top_k(features[lonely].float(), keys[::stride].float(), count)
+    row, place = (cosines > 0).nonzero().T
+    value = cosines.new_full(row.shape, NEIGHBOR_WEIGHT)
+    return Sparse.from_entries(lonely[row], found[row, place] * stride, value, edges.shape)
 
 
 def _sample_neighborhoods(edges: Sparse) -> tuple[Tensor, Sparse]:

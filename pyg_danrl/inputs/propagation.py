@@ -1,6 +1,6 @@
 """Propagates a graph's features and structure, into the blocks that every encoder reads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self, TypeAlias
@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from pyg_danrl.data.graph import Graph, typical_weight
+from pyg_danrl.data.graph import Graph
 from pyg_danrl.data.unseen import Unseen
 from pyg_danrl.inputs.edges import Holdout, merged, tempered
-from pyg_danrl.inputs.features import FeatureBasis, components
+from pyg_danrl.inputs.features import FeatureBasis, attribute_neighbors, components, has_features
 from pyg_danrl.inputs.structure import eigenvectors, random_rows
 from pyg_danrl.ops.matrix import Sparse, inverse, row_blocks
-from pyg_danrl.ops.search import top_k
 
 Blocks: TypeAlias = dict[str, Tensor]  # Each has a row for each node, in half precision.
 
@@ -23,19 +22,11 @@ HIDDEN_SHARE = 0.15  # More would make training's graph unlike the whole one,
 MOST_HIDDEN = 40_000  # and more edges than this teach nothing new.
 SMOOTHING_STEPS = 5  # Further steps change a smoothed row little.
 PROJECTION_STEPS = 3
-STRUCTURE_STEPS = 1
-SREACH = 0.7
+STRUCTURE_REACH = 0.7  # Of the one step that gives new nodes their neighbours' structure.
 HOP_WIDTH = 32  # Single hops keep only the leading components, or they crowd out the rest.
 HOP_COLUMNS = 192  # All relations share these, so that the inputs stay narrow.
 SPECTRUM_ENTRIES = 2**25  # Nodes times eigenvectors, which bounds their cost.
-FEW_EDGES = 2
-NUM_NEIGHBORS = 10
-NEIGHBOR_WEIGHT = 0.05
-SEARCH_ENTRIES = 2**26
-BOTH = 0
-REACH = 1
-KD = 999
-RANKF = 1.5
+BARE = "structure"
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,14 +55,14 @@ class Inputs:
         features: Tensor | None = None,
     ) -> Self:
         """It finds ``rank`` components of ``graph.x``, unless they are given as ``features``."""
-        n, units = graph.num_nodes, tuple(typical_weight(r.matrix) for r in graph.relations)
+        n, units = graph.num_nodes, tuple(r.typical_weight for r in graph.relations)
         edges = _all_edges(graph, units)
         holdout = Holdout.draw(min(HIDDEN_SHARE, 2 * MOST_HIDDEN / max(len(edges.col), 1)))
-        visible = edges.filter(~holdout.hides(edges))
+        visible = holdout.visible(edges)
         width = min(dim, max(SPECTRUM_ENTRIES // n, dim // 4))
         structure, basis = eigenvectors(visible, width, holdout.seed), None
         if features is None:
-            basis = FeatureBasis.fit(graph, rank or int(RANKF * dim), visible)
+            basis = FeatureBasis.fit(graph, rank or dim * 3 // 2, visible)
             features = components(basis, graph.x, graph.node_type)
         mean_degree = float(edges.value.sum()) / n
         return cls(holdout, units, mean_degree, smoothing, dim, basis, features, structure)
@@ -91,44 +82,42 @@ class Inputs:
         pairs = [(r.matrix, r.matrix.T if r.directed else r.matrix) for r in graph.relations]
         return self._named_steps(graph, pairs)
 
+    def unseen_steps(self, graph: Graph, unseen: Unseen) -> dict[str, Sparse]:
+        return self._named_steps(graph, list(zip(unseen.outgoing, unseen.incoming, strict=True)))
+
     def propagate(self, graph: Graph, hide: bool = False) -> Blocks:
         """The blocks of all nodes. With ``hide``, the holdout edges carry nothing."""
         edges, steps = self.edges(graph), self.steps(graph)
         if hide:
-            edges = edges.filter(~self.holdout.hides(edges))
-            steps = {name: step.filter(~self.holdout.hides(step)) if len(steps) > 1 else edges for name, step in steps.items()}
-        similar = attribute_neighbors(self.features, edges, self.features, graph.settings.top_k or NUM_NEIGHBORS)
-        similar = similar + similar.T if BOTH else similar
+            edges = self.holdout.visible(edges)
+            steps = {k: self.holdout.visible(s) if len(steps) > 1 else edges for k, s in steps.items()}
+        similar = attribute_neighbors(self.features, edges, self.features, graph.settings.top_k)
         noise = random_rows(graph.num_nodes, self.dim, self.holdout.seed + 1, graph.device)
-        return self._blocks(self.features, self.structure, noise, edges, similar, steps, edges.row_sums(), lambda _, rows: rows)
+        sources = self.features, self.structure, noise
+        return self._blocks(sources, edges, similar, steps, edges.row_sums(), lambda _, rows: rows)
 
     def extend(self, graph: Graph, old: Blocks, unseen: Unseen) -> Blocks:
         """The blocks of unseen nodes. Those of their ``old`` neighbours are held fixed."""
-        count, n = len(unseen.node_type), graph.num_nodes
-        steps = self._named_steps(graph, list(zip(unseen.outgoing, unseen.incoming, strict=True)))
+        count, n, steps = len(unseen.node_type), graph.num_nodes, self.unseen_steps(graph, unseen)
         edges = merged(list(steps.values()))
         features = components(self.basis, unseen.x, unseen.node_type)
-        similar = attribute_neighbors(features, edges, self.features, graph.settings.top_k or NUM_NEIGHBORS)
+        similar = attribute_neighbors(features, edges, self.features, graph.settings.top_k)
         used = torch.cat([edges.col[edges.col < n], similar.col]).unique()
         columns = torch.cat([used, torch.arange(n, n + count, device=used.device)])
-        steps = {name: step.only_columns(columns) for name, step in steps.items()}
-        degree = (old["log degrees"][used, 0].float().exp() * (self.mean_degree + 1) - 1).clamp(min=0)
+        degree = old["log degrees"][used, 0].float().exp() * (self.mean_degree + 1) - 1
+        zeros = partial(self.structure.new_zeros, count)
         return self._blocks(
-            features,
-            self.structure.new_zeros(count, self.structure.size(1)),
-            self.structure.new_zeros(count, self.dim),
+            (features, zeros(self.structure.size(1)), zeros(self.dim)),
             edges.only_columns(columns),
             similar.only_columns(columns),
-            steps,
-            torch.cat([degree, edges.row_sums()]),
+            {name: step.only_columns(columns) for name, step in steps.items()},
+            torch.cat([degree.clamp(min=0), edges.row_sums()]),
             lambda name, rows: torch.cat([old[name][used, : rows.size(1)], rows]),
         )
 
     def _blocks(
         self,
-        features: Tensor,
-        structure: Tensor,
-        noise: Tensor,
+        sources: tuple[Tensor, Tensor, Tensor],
         edges: Sparse,
         similar: Sparse,
         steps: dict[str, Sparse],
@@ -137,39 +126,51 @@ class Inputs:
     ) -> Blocks:
         """The matrices have a row for each of the given nodes. ``at_columns`` completes a block of
         those nodes to one with a row for each column, and ``degree`` is the columns' too."""
+        features, structure, noise = sources
         blocks: Blocks = {}
 
         def smooth(name: str, source: Tensor, links: Sparse, count: int, reach: float = 1) -> None:
             blocks[name] = _smooth(links, degree, source, count, reach, partial(at_columns, name))
 
-        known = (edges.counts > 0) | features[:, :8].any(dim=1)
-        smooth("structure", structure, edges, STRUCTURE_STEPS, SREACH)
+        known = (edges.counts > 0) | has_features(features)
+        smooth("structure", structure, edges, 1, STRUCTURE_REACH)
         smooth("random projection", noise.mul_(known[:, None]), edges, PROJECTION_STEPS)
-        own = "features" if features.size(1) else "structure"
         if features.size(1):
             blocks["features"] = features
-        links = edges + similar if len(similar.col) else edges
-        smooth(f"smoothed {own}", blocks[own], links, SMOOTHING_STEPS, self.smoothing * REACH)
+        own, links = own_block(blocks), edges + similar if len(similar.col) else edges
+        smooth(f"smoothed {own}", blocks[own], links, SMOOTHING_STEPS, self.smoothing)
 
-        leading = at_columns(own, blocks[own][:, : min(HOP_WIDTH, HOP_COLUMNS // len(steps))]).contiguous()
+        width = min(HOP_WIDTH, HOP_COLUMNS // len(steps))
+        leading = at_columns(own, blocks[own][:, :width]).contiguous()
+        if own == "features" and len(steps) > 1 and BARE:  # A type without features passes on its structure.
+            structure = at_columns(BARE, blocks[BARE][:, : leading.size(1)])
+            structure = pad(normalize(structure.float()).half(), (0, leading.size(1) - structure.size(1)))
+            leading = leading.where(has_features(leading)[:, None], structure)
         for name, step in steps.items():
             hop = f"{own} via {name}"
             blocks[hop] = _averaging(step) @ leading
             blocks[f"{hop}, two hops"] = _averaging(edges) @ at_columns(hop, blocks[hop])
 
-        degrees = [edges, *steps.values()] if len(steps) > 1 else [edges]
-        relative = torch.stack([(step.row_sums() + 1) / (self.mean_degree + 1) for step in degrees], dim=1)
+        ways = [edges, *steps.values()] if len(steps) > 1 else [edges]
+        relative = (torch.stack([way.row_sums() for way in ways], 1) + 1) / (self.mean_degree + 1)
         blocks["degree"] = (relative[:, :1].sqrt() * known[:, None]).half()
         blocks["log degrees"] = relative.log().half()
         return blocks
 
     def _named_steps(self, graph: Graph, pairs: list[tuple[Sparse, Sparse]]) -> dict[str, Sparse]:
-        steps = {}
-        for relation, unit, (out, into) in zip(graph.relations, self.weight_units, pairs, strict=True):
-            steps[relation.name] = _scaled(out, unit, graph)
-            if relation.directed:
-                steps[f"{relation.name} reversed"] = _scaled(into, unit, graph)
-        return steps
+        steps = []
+        for relation, unit, pair in zip(graph.relations, self.weight_units, pairs, strict=True):
+            steps += [_scaled(matrix, unit, graph) for matrix in pair[: 1 + relation.directed]]
+        return dict(zip(step_names(graph), steps, strict=True))
+
+
+def step_names(graph: Graph) -> list[str]:
+    return [r.name + way for r in graph.relations for way in ("", " reversed")[: 1 + r.directed]]
+
+
+def own_block(names: Collection[str]) -> str:
+    """The block that describes a node by itself."""
+    return "features" if "features" in names else "structure"
 
 
 def gather(blocks: Blocks, nodes: Tensor) -> Tensor:
@@ -178,10 +179,12 @@ def gather(blocks: Blocks, nodes: Tensor) -> Tensor:
 
 
 def _all_edges(graph: Graph, units: tuple[float, ...]) -> Sparse:
-    return merged([_scaled(r.undirected, unit, graph) for r, unit in zip(graph.relations, units, strict=True)])
+    pairs = zip(graph.relations, units, strict=True)
+    return merged([_scaled(relation.undirected, unit, graph) for relation, unit in pairs])
 
 
 def _scaled(edges: Sparse, unit: float, graph: Graph) -> Sparse:
+    """At ``eta=0``, R has no edges."""
     return tempered(edges if graph.settings.eta else edges.filter(edges.value < 0), unit)
 
 
@@ -202,7 +205,7 @@ def _smooth(
     step = links.scale(reach * damping, (degree + 1).rsqrt()).to(source.dtype)
     loops = (reach * damping.square()[:, None]).to(source.dtype)
     # Fresh memory costs more than a product does, so small blocks fill two reused buffers.
-    parts = [(rows, step.select(rows)) for rows in row_blocks(*source.shape, 2**19)]
+    parts = [(rows, step.select(rows)) for rows in row_blocks(len(source), source.size(1), 2**19)]
     buffers, now = [torch.empty_like(source) for _ in range(min(count, 2))], source
     for number in range(count):
         senders, following = at_columns(now), buffers[number % 2]
@@ -212,13 +215,3 @@ def _smooth(
             following[rows] = moved if number < count - 1 else normalize(moved.float())
         now = following
     return now
-
-
-def attribute_neighbors(features: Tensor, edges: Sparse, keys: Tensor, k: int) -> Sparse:
-    """Weak links from the nodes with few ``edges`` to the ``k`` most similar of a sample of keys."""
-    lonely = ((edges.counts <= FEW_EDGES) & features[:, :8].any(dim=1)).nonzero()[:, 0]
-    stride = max(len(lonely), 2**12) * len(keys) // SEARCH_ENTRIES + 1
-    cosines, found = top_k(features[lonely, :KD].float(), keys[::stride, :KD].float(), k + 1)
-    row, place = (cosines > 0).nonzero().T
-    value = cosines.new_full(row.shape, NEIGHBOR_WEIGHT)
-    return Sparse.from_entries(lonely[row], found[row, place] * stride, value, edges.shape)

@@ -7,7 +7,7 @@ from torch.nn.functional import normalize, softplus
 from pyg_danrl.data.graph import Graph
 from pyg_danrl.inputs.propagation import Blocks, Inputs, gather
 from pyg_danrl.ops.linalg import nearest_rotation, right_singular_vectors
-from pyg_danrl.ops.matrix import Dense
+from pyg_danrl.ops.matrix import Dense, row_blocks
 
 SAMPLE_SIZE = 2048  # Nodes that stand for all in a decomposition.
 NUM_EDGES = 512  # Hidden edges that weigh the blocks.
@@ -86,7 +86,13 @@ def starting_embeddings(graph: Graph, inputs: Inputs, dtype: torch.dtype = torch
     view = inputs.propagate(graph, hide=True)
     start = starting_map(view, block_weights(graph, view, hidden_edges(graph, inputs)), inputs.dim)
     del view
-    blocks, z = inputs.propagate(graph), start.new_empty(graph.num_nodes, inputs.dim, dtype=dtype)
-    for nodes in torch.arange(graph.num_nodes, device=graph.device).split(2**12):
-        z[nodes] = normalize(gather(blocks, nodes).float() @ start).to(dtype)
+    return mapped(inputs.propagate(graph), start, dtype)
+
+
+def mapped(blocks: Blocks, start: Tensor, dtype: torch.dtype) -> Tensor:
+    """Each node's unit embedding under the map ``start``."""
+    z = start.new_empty(len(blocks["degree"]), start.size(1), dtype=dtype)
+    for rows in row_blocks(len(z), 1, 2**12):
+        inputs = torch.cat([block[rows] for block in blocks.values()], dim=1)
+        z[rows] = normalize(inputs.float() @ start)
     return z

@@ -143,9 +143,12 @@ class Model(torch.nn.Module):
                 self._cache = [tensor.clone() for tensor in now], results
         return results
 
+    def _forget_results(self) -> None:
+        self._cache: tuple[list[Tensor], dict[str, Any]] = [], {}
+
     def _forget(self) -> None:
         """Drop the results, and all that was derived from the state."""
-        self._cache: tuple[list[Tensor], dict[str, Any]] = [], {}
+        self._forget_results()
         self._derived: dict[str, Any] = {}
 
     def _derive(self, name: str, compute: Callable[[], T]) -> T:

@@ -41,7 +41,8 @@ class EmbeddingModel(Model):
         z = self._encode_in_blocks(nodes.flatten())
         if (stored := self._valid_results().get("embeddings")) is not None:
             # The stored values stand, which another machine or release may have computed.
-            z.detach().copy_(stored if len(z) == len(stored) and batch is None else stored[nodes.flatten()])
+            is_whole = batch is None and len(z) == len(stored)
+            z.detach().copy_(stored if is_whole else stored[nodes.flatten()])
         return require_finite(z, "embeddings").view(*nodes.shape, self.embedding_dim)
 
     @plain_mode()
@@ -223,6 +224,11 @@ class EmbeddingModel(Model):
         for block in blocks:
             z[block] = self._encode(nodes[block])
         return z
+
+    def _make_gradients_dense(self) -> None:
+        """Adam refuses those of ``sparse=True``."""
+        for parameter in self.parameters() if self.options["sparse"] else ():
+            parameter.grad = None if parameter.grad is None else parameter.grad.to_dense()
 
     def _total(self, terms: dict[str, Tensor]) -> Tensor:
         weights = self._loss_weights()

@@ -185,6 +185,19 @@ class Sparse(Operator):
         col, value = self.col.index_select(0, places), self.value.index_select(0, places)
         return Sparse(rowptr, col, value, self.num_cols)
 
+    def spaced_columns(self, rows: Tensor, count: int, offset: Tensor | float = 0.0) -> Tensor:
+        """Up to ``count`` evenly spaced columns of each of these rows, filled up with -1.
+
+        An ``offset`` below 1 shifts a row's choice by that share of the spacing.
+        """
+        first = self.rowptr[rows, None]
+        counts = self.rowptr[rows + 1, None] - first
+        places = (torch.arange(count, device=self.device) + offset) * (counts / count).clamp(min=1)
+        if len(self.col) == 0:
+            return torch.full_like(places, -1, dtype=torch.long)
+        entries = (first + places.long()).clamp(max=len(self.col) - 1)
+        return self.col[entries].where(places < counts, -1)
+
     def filter(self, keep: Tensor) -> "Sparse":
         """Only the entries at which the mask ``keep`` is true."""
         kept = keep.nonzero()[:, 0]

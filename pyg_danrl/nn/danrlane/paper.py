@@ -399,8 +399,7 @@ class PaperDANRLANE(EmbeddingModel):
                 loss.backward()
             if ranks:
                 ranks.average_gradients(self.parameters())
-            for parameter in self.parameters():  # Adam refuses those of sparse=True.
-                parameter.grad = None if parameter.grad is None else parameter.grad.to_dense()
+            self._make_gradients_dense()
             optimizer.step()
             record |= terms
         self.zero_grad()

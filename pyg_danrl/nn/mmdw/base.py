@@ -17,7 +17,7 @@ class MaxMarginModel(EmbeddingModel):
     """Embeddings with a linear SVM on them. With a ``HeteroData``, ids count the labelled type.
 
     Attributes:
-        classifier: The SVM, with an output for each of ``classes``. It is 0 until it is trained.
+        classifier: The SVM, with an output for each of ``classes``.
         labels: The training labels, if there are any.
         own_mask: Whether ``train_mask=`` chose them, so that ``data.train_mask`` does not count.
     """
@@ -58,12 +58,13 @@ class MaxMarginModel(EmbeddingModel):
     def predict(self, batch: Any = None) -> Tensor:
         """The class id of each node of ``batch``, by default all. With several labels a node, a
         row of 0s and 1s."""
-        self._require_training()
+        if self._require_training().multi_label:
+            return self._choose(self.predict_proba(batch) - 0.5)
         return self._choose(self.classifier(self._embeddings[self._ids(None).read(batch, "batch")]))
 
     @plain_mode()
     def predict_proba(self, batch: Any = None) -> Tensor:
-        """The probability of each of ``classes``, calibrated by cross-validation."""
+        """The probability of each of ``classes``, calibrated on held-out labels."""
         self._require_training()
         return self._all_probabilities[self._ids(None).read(batch, "batch")].clone()
 
@@ -138,6 +139,16 @@ class MaxMarginModel(EmbeddingModel):
         if labels.targets.any(dim=1).all():  # Then no other node is likely to be without a label.
             chosen |= one_hot(best, len(labels.classes))
         return chosen
+
+
+def empty_classifier(dim: int, num_classes: int, bias: bool = True) -> torch.nn.Linear:
+    """A layer of zeros. It may have no classes, and draws no random numbers."""
+    layer = torch.nn.Linear(dim, 1, bias=False, device="meta")
+    layer.out_features = num_classes
+    layer.weight = torch.nn.Parameter(torch.zeros(num_classes, dim))
+    if bias:
+        layer.bias = torch.nn.Parameter(torch.zeros(num_classes))
+    return layer
 
 
 def _includes(new: Labels, old: Labels, num_nodes: int) -> bool:

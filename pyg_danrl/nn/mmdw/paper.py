@@ -15,7 +15,7 @@ from pyg_danrl.data.unseen import Unseen
 from pyg_danrl.inputs.propagation import Inputs
 from pyg_danrl.inputs.start import starting_embeddings
 from pyg_danrl.nn.base import keywords
-from pyg_danrl.nn.mmdw.base import MaxMarginModel
+from pyg_danrl.nn.mmdw.base import MaxMarginModel, empty_classifier
 from pyg_danrl.nn.mmdw.factorization import factorization_loss, leading_factor, ridge
 from pyg_danrl.nn.mmdw.node_table import NodeTable
 from pyg_danrl.ops.linalg import nearest_rotation
@@ -165,9 +165,7 @@ class PaperMMDW(MaxMarginModel):
         dim, speed, sparse = (self.options[name] for name in ("embedding_dim", "speed", "sparse"))
         zeros = torch.zeros(self.num_nodes, dim, dtype=torch.float32, device=self.graph.device)
         self.x, self.y = NodeTable(zeros, speed, sparse), NodeTable(zeros.clone(), speed, sparse)
-        self.classifier = torch.nn.Linear(dim, 1, bias=False, device="meta")  # It draws nothing.
-        self.classifier.out_features = count = len(self.classes)
-        self.classifier.weight = torch.nn.Parameter(zeros.new_zeros(count, dim))
+        self.classifier = empty_classifier(dim, len(self.classes), bias=False).to(zeros)
 
     def _start(self) -> Tensor:
         if self.graph.x is None:

@@ -1,0 +1,127 @@
+"""The default MMDW's encoder: an unsupervised start, the votes of labels, and a small network."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, ReLU, Sequential
+from torch.nn.functional import dropout, normalize
+
+from pyg_danrl.ops.matrix import inverse
+
+MESSAGE_WIDTH = 32
+# Adam moves every parameter at about the same speed, so these set how fast each part learns.
+GATE_SPEED = 5.0
+NETWORK_SPEED = 0.1
+NOISY_SCALE = 0.3  # Of the blocks that tell nodes apart, by which a network could memorise labels.
+XS = 2.0
+LIN = 0.1
+W1 = 0.15
+WM = 0.7
+HD = 0.0
+
+
+class Batch(NamedTuple):
+    """What the encoder reads of some nodes."""
+
+    rows: Tensor  # [num_nodes, width], of all blocks.
+    votes: Tensor  # [num_nodes, num_kinds, num_classes]
+    neighbors: Tensor  # [num_nodes, num_neighbors, neighbor_width]: a few columns of each,
+    shares: Tensor  # and its share of their mean.
+
+
+class MarginEncoder(torch.nn.Module):
+    """``start + eta * (votes @ class_vectors + network)``.
+
+    A gate weighs each kind of vote. It begins at its ``prior``, and the network adjusts it for
+    each node.
+    """
+
+    start: Tensor
+    centre: Tensor
+    scale: Tensor
+    class_vectors: Tensor
+    prior: Tensor
+
+    def __init__(
+        self,
+        width: int,
+        neighbor_width: int,
+        prior: list[float],
+        num_classes: int,
+        options: Mapping[str, Any],
+    ) -> None:
+        super().__init__()
+        dim, hidden = options["embedding_dim"], options["hidden_channels"]
+        self.eta, self.dropout = options["eta"], options["dropout"]
+        self.register_buffer("start", torch.zeros(width, dim))
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        self.register_buffer("class_vectors", torch.zeros(num_classes, dim))
+        self.register_buffer("prior", torch.tensor(prior))
+        self.message = Sequential(
+            Linear(neighbor_width, MESSAGE_WIDTH), ReLU(), Linear(MESSAGE_WIDTH, MESSAGE_WIDTH)
+        )
+        self.first = Linear(width + MESSAGE_WIDTH, hidden)
+        self.second = Linear(hidden, hidden)
+        self.output = Linear(hidden, dim + len(prior))
+        self.linear = Linear(width, dim, bias=False)
+        self.gates = torch.nn.Parameter(torch.zeros(len(prior)))
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        for layer in self.modules():
+            if isinstance(layer, Linear):
+                layer.reset_parameters()
+        # The inputs are a few blocks of unit rows, not columns of unit variance.
+        self.first.weight.normal_(std=W1)
+        next(self.message.parameters()).normal_(std=WM)
+        for parameter in (*self.output.parameters(), self.linear.weight, self.gates):
+            parameter.zero_()
+
+    @torch.no_grad()
+    def standardize(self, sample: Mapping[str, Tensor]) -> None:
+        """Centre the blocks, of which these are some rows, and give them all one size."""
+        noisy = ("random projection", "structure" if "features" in sample else "")
+        scales = []
+        for name, block in sample.items():
+            spread = block.std(dim=0, correction=0)
+            # Half of full whitening, which would blow up the noise in the last components.
+            scale = inverse((spread + 0.05 * spread.mean()).sqrt())
+            size = XS * (NOISY_SCALE if name in noisy else 1)
+            scales.append(size * scale * inverse((scale * spread).norm(dim=0, keepdim=True)))
+        self.scale.copy_(torch.cat(scales))
+        self.centre.copy_(torch.cat([block.mean(dim=0) for block in sample.values()]))
+
+    def starts(self, rows: Tensor) -> Tensor:
+        """The embeddings that no label has touched."""
+        return normalize(rows.to(self.start.dtype) @ self.start, eps=1e-4)
+
+    def forward(self, batch: Batch, drop: bool = False) -> Tensor:
+        rows, votes, neighbors, shares = (part.to(self.start.dtype) for part in batch)
+        change, gates = self._network(rows, neighbors, shares, drop)
+        voted = (gates[:, :, None] * votes).sum(dim=1) @ self.class_vectors
+        return self.starts(rows) + self.eta * (voted + change)
+
+    def vote_weights(self, batch: Batch) -> Tensor:
+        """The mean gate of each kind of vote."""
+        rows, _, neighbors, shares = (part.to(self.start.dtype) for part in batch)
+        return self._network(rows, neighbors, shares, drop=False)[1].mean(dim=0)
+
+    def penalty(self) -> Tensor:
+        """Half the squared size of the changes. The few gates cannot memorise labels."""
+        weights = self.output.weight.square().sum() + self.linear.weight.square().sum()
+        return (weights + self.gates.square().sum() / 10) / 2
+
+    def _network(
+        self, rows: Tensor, neighbors: Tensor, shares: Tensor, drop: bool
+    ) -> tuple[Tensor, Tensor]:
+        messages = (shares[:, :, None] * self.message(neighbors).relu()).sum(dim=1)
+        rows = dropout((rows - self.centre) * self.scale, self.dropout, drop)
+        hidden = self.first(torch.cat([rows, messages], dim=1)).relu()
+        hidden = dropout(hidden, HD, drop)
+        output = NETWORK_SPEED * self.output(hidden + self.second(hidden).relu())
+        change, gates = output.tensor_split([self.start.size(1)], dim=1)
+        change = change + LIN * self.linear(rows) if LIN else change
+        return change, self.prior + GATE_SPEED * self.gates + gates

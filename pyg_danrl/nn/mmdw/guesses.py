@@ -1,0 +1,96 @@
+"""A first guess at every node's class, by ridge regression with some self-training."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+
+from pyg_danrl.nn.mmdw.folds import Folds
+from pyg_danrl.ops.linalg import least_squares
+from pyg_danrl.ops.matrix import inverse, row_blocks
+
+RIDGE = 2.0
+GUESSES_WORTH = 150  # All guesses together weigh so many labels, so they fade as labels grow.
+SELF_TRAINING_ROUNDS = 2  # More would harden its own mistakes.
+SHARPNESS = 2.0  # Turns standardised scores into rough probabilities.
+FADE = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Guesser:
+    """A linear classifier of the starts for each copy of the ``folds``."""
+
+    folds: Folds
+    centre: Tensor
+    projection: Tensor  # Keeps what lasts along a walk. The rest is mostly noise to few labels.
+    weights: Tensor  # [num_copies, dim + 1, num_classes]
+
+    @classmethod
+    def fit(cls, folds: Folds, rows: Tensor, sample: Tensor, context: Tensor) -> Self:
+        """From the labelled nodes' starts, a ``sample``'s, and the mean along a walk from those."""
+        folds, centre = _reweighted(folds, rows, sample), sample.mean(dim=0)
+        projection = least_squares(sample - centre, context - centre, len(sample) / len(centre))
+        projection.diagonal().add_(len(rows) / (len(rows) + FADE) if FADE else 0)
+        rows, sample = (normalize((x - centre) @ projection) for x in (rows, sample))
+        grams, sums = _normal_equations(folds, rows, folds.cost, RIDGE)
+        weights, others = torch.linalg.solve(grams, sums), pad(sample, (0, 1), value=1)
+        if folds.labels.multi_label:
+            return cls(folds, centre, projection, weights)
+        for _ in range(SELF_TRAINING_ROUNDS):
+            guesses = (others @ _sharpened(weights, others)).softmax(dim=2)
+            for _ in range(3):  # Or the large classes would swallow the small ones.
+                guesses = guesses * folds.shares * inverse(guesses.mean(dim=1, keepdim=True))
+                guesses = normalize(guesses, p=1, dim=2)
+            trust = guesses.amax(dim=2, keepdim=True).square() * GUESSES_WORTH / len(sample)
+            left = (trust * others).mT
+            weights = torch.linalg.solve(grams + left @ others, sums + left @ guesses)
+        return cls(folds, centre, projection, _sharpened(weights, others))
+
+    def __call__(self, starts: Tensor) -> Tensor:
+        """Rough probabilities in half precision, of shape ``[num_nodes, num_copies, classes]``."""
+        copies, _, classes = self.weights.shape
+        guesses = starts.new_empty(len(starts), copies, classes, dtype=torch.half)
+        for rows in row_blocks(len(starts), max(copies * classes, starts.size(1))):
+            x = normalize((starts[rows].float() - self.centre) @ self.projection)
+            scores = (pad(x, (0, 1), value=1) @ self.weights).transpose(0, 1)
+            guesses[rows] = scores.clamp(0, 1) if self.folds.labels.multi_label else scores.softmax(2)
+        return guesses
+
+
+def _reweighted(folds: Folds, rows: Tensor, sample: Tensor) -> Folds:
+    """Weighs the labels until their guessed classes have the shares of a ``sample`` of nodes.
+
+    Labels that were drawn at random keep weights near 1. A class that was favoured gets less.
+    """
+    if folds.labels.multi_label:
+        return folds
+    weights = torch.linalg.solve(*_normal_equations(folds, rows, folds.costs(balance=1), ridge=1))
+    others = pad(sample, (0, 1), value=1)
+    weights, held_out = _sharpened(weights, others), torch.empty_like(folds.truth)
+    for copy, unseen in zip(weights, ~folds.seen, strict=True):
+        held_out[unseen] = (pad(rows[unseen], (0, 1), value=1) @ copy).softmax(dim=1)
+    overall, weight = (others @ weights[:-1]).softmax(dim=2).mean(dim=(0, 1)), folds.weight
+    for _ in range(3):  # Further rounds would fit noise.
+        among_labels, doubt = weight @ held_out / weight.sum(), 1 / len(rows)
+        ratio = folds.truth @ ((overall + doubt) / (among_labels + doubt))
+        weight = weight * ratio.where(folds.is_learnable, 1)
+    return replace(folds, weight=weight / weight.mean())
+
+
+def _normal_equations(folds: Folds, rows: Tensor, costs: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
+    parts = []
+    for unseen in ~folds.seen:
+        x = pad(rows[unseen], (0, 1), value=1)
+        parts.append((x * costs[unseen, None]).T @ torch.cat([x, folds.truth[unseen]], dim=1))
+    products = torch.stack(parts)
+    grams, sums = (products.sum(dim=0) - products).tensor_split([rows.size(1) + 1], dim=2)
+    grams.diagonal(dim1=1, dim2=2).mul_(1 + 1e-5).add_(ridge)
+    return grams, sums
+
+
+def _sharpened(weights: Tensor, sample: Tensor) -> Tensor:
+    """Weights that give logits, of one spread in every copy."""
+    weights = weights - weights.mean(dim=2, keepdim=True)
+    return weights * SHARPNESS * inverse((sample @ weights).std(dim=(1, 2), keepdim=True))

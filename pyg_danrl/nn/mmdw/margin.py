@@ -1,0 +1,51 @@
+"""The default MMDW's SVM: its squared hinge, the paper's bias, and probabilities."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+
+from pyg_danrl.ops.matrix import inverse
+
+BIAS_MARGIN = 0.5  # The lead that the bias gives a labelled node's own label.
+BIAS_STEPS = 30
+USUAL_FACTOR = 2.5  # From scores to logits. Few validation labels leave it about there.
+LOSS = "ovr"
+
+
+def slack(scores: Tensor, truth: Tensor, multi_label: bool) -> Tensor:
+    """Each row's squared hinge loss, for each class against the rest."""
+    if LOSS == "ww" and not multi_label:
+        own = (scores * truth).sum(1, keepdim=True)
+        return ((2 + scores - own).relu().square() * (1 - truth)).sum(1) / 2
+    return (1 - (2 * truth - 1) * scores).relu().square().sum(dim=1)
+
+
+def margin_bias(scores: Tensor, truth: Tensor, weight: Tensor, multi_label: bool) -> Tensor:
+    """The paper's bias ``Σ_j α_j (w_label - w_j)``: it moves the support vectors to their side."""
+    bias, rows = scores.new_zeros(len(scores), weight.size(1)), torch.arange(len(scores)).to(truth.device)
+    for _ in range(BIAS_STEPS):
+        now, own = scores[rows] + bias[rows] @ weight.T, truth[rows]
+        if multi_label:
+            gaps = (BIAS_MARGIN - (2 * own - 1) * now).relu()
+            pull = (2 * own - 1) * gaps
+        else:
+            gaps = (BIAS_MARGIN + now - (now * own).sum(dim=1, keepdim=True)).relu() * (1 - own)
+            pull = own * gaps.sum(dim=1, keepdim=True) - gaps
+        direction = pull @ weight
+        step = gaps.square().sum(dim=1) * inverse(direction.square().sum(dim=1))  # Polyak's.
+        bias[rows] += step[:, None] * direction
+        rows = rows[gaps.amax(dim=1) > BIAS_MARGIN / 2]
+        if len(rows) == 0:
+            break
+    return bias
+
+
+def calibration_factor(scores: Tensor, truth: Tensor, multi_label: bool) -> float:
+    """The factor that best turns these held-out scores into logits."""
+    loss = binary_cross_entropy_with_logits if multi_label else cross_entropy
+    powers = [power / 4 for power in range(-20, 13)]
+
+    def misfit(power: float) -> float:
+        return float(loss(USUAL_FACTOR * 2**power * scores, truth, reduction="sum")) + power**2
+
+    return USUAL_FACTOR * 2 ** min(powers, key=misfit)
