@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 from torch_geometric.datasets import AttributedGraphDataset, Planetoid
 
-import pyg_danrl
+from pyg_danrl import DANRLANE, MMDW
 from pyg_danrl.synthetic import planted_graph
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
@@ -27,9 +27,9 @@ def data():
     return data
 
 
-@pytest.fixture(params=["DANRLANE", "MMDW"])
+@pytest.fixture(params=[DANRLANE, MMDW], ids=lambda model_type: model_type.__name__)
 def model_type(request):
-    return getattr(pyg_danrl, request.param)
+    return request.param
 
 
 @pytest.fixture(params=["DANRLANE", "DANRLANE.paper", "MMDW", "MMDW.paper"])
@@ -38,13 +38,13 @@ def build(request):
 
     def paper(data, dim=16, **options):
         small = {"hidden_channels": (24,), "walk_length": 6, "context_size": 3, "walks_per_node": 1}
-        return pyg_danrl.DANRLANE.paper(data, dim, **small | options)
+        return DANRLANE.paper(data, dim, **small | options)
 
     return {
-        "DANRLANE": lambda data, dim=16, **options: pyg_danrl.DANRLANE(data, dim, **options),
+        "DANRLANE": lambda data, dim=16, **options: DANRLANE(data, dim, **options),
         "DANRLANE.paper": paper,
-        "MMDW": lambda data, dim=16, **options: pyg_danrl.MMDW(data, dim, **options),
-        "MMDW.paper": lambda data, dim=16, **options: pyg_danrl.MMDW.paper(data, dim, **options),
+        "MMDW": lambda data, dim=16, **options: MMDW(data, dim, **options),
+        "MMDW.paper": lambda data, dim=16, **options: MMDW.paper(data, dim, **options),
     }[request.param]
 
 

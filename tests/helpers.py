@@ -7,7 +7,12 @@ import pytest
 import torch
 from hypothesis import strategies as st
 from torch.nn.functional import normalize
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Data, HeteroData, TemporalData
+
+from pyg_danrl.data.reader import read_graph
+from pyg_danrl.evaluation import class_scores
+
+BUYS, FOLLOWS = ("user", "buys", "item"), ("user", "follows", "user")
 
 
 def extension(name):
@@ -26,8 +31,6 @@ def dense_adjacency(data):
 
 
 def read_adjacency(data):
-    from pyg_danrl.data.reader import read_graph
-
     return read_graph(data, attributes=False).adjacency.to_dense().double()
 
 
@@ -40,12 +43,35 @@ def users_and_films(num_users=40, num_films=25, num_edges=200):
     return data
 
 
+def shop(num_users=150, num_items=60):
+    """Users buy items of their own class, and follow each other at random. Only items have
+    features, and only users labels. Node i of either type has class ``i % 3``."""
+    data, users, items = HeteroData(), torch.arange(num_users), torch.arange(num_items)
+    data["user"].update({"num_nodes": num_users, "y": users % 3, "train_mask": users < 45})
+    data["item"].x = torch.randn(num_items, 6) + 2 * torch.eye(3, 6)[items % 3]
+    buyers = users.repeat(4)
+    bought = 3 * torch.randint(num_items // 3, buyers.shape) + buyers % 3
+    data[BUYS].edge_index = torch.stack([buyers, bought])
+    data[FOLLOWS].edge_index = torch.randint(num_users, (2, num_users))
+    return data
+
+
+def as_events(data):
+    """The edges as a log in a random order, with the nodes' labels."""
+    edges = data.edge_index[:, data.edge_index[0] < data.edge_index[1]]
+    src, dst = edges[:, torch.randperm(edges.size(1))]
+    labels = {"y": data.y, "train_mask": data.train_mask}
+    return TemporalData(src=src, dst=dst, t=torch.arange(len(src)), **labels)
+
+
+def first(data, count):
+    return data.subgraph(torch.arange(count))
+
+
 class StubModel:
     """Given embeddings, as if trained on ``data`` and on the labels of ``labelled``."""
 
     def __init__(self, data, z, labelled=()):
-        from pyg_danrl.data.reader import read_graph
-
         self.graph, self.z = read_graph(data), z
         self.labelled = torch.as_tensor(labelled, dtype=torch.long)
 
@@ -86,8 +112,6 @@ def fitted(build, data, steps=3, **options):
 
 
 def micro_f1(z, y):
-    from pyg_danrl.evaluation import class_scores
-
     torch.manual_seed(7)
     return class_scores(z, y, repeats=1, labels_used=False).micro_f1
 
