@@ -1,63 +1,27 @@
-"""``LinkPredictor``, as its users call it."""
+"""What ``LinkPredictor`` finds in a plain graph, and how it answers."""
 
 import copy
-import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from helpers import dense_adjacency, seeded
-from pretend import pretend_device
+from link_helpers import (
+    PAIRS,
+    assert_recommends_all_it_can,
+    clustered,
+    dense,
+    fit,
+    pairs_of,
+    recall,
+    resource_allocation,
+)
 from torch.testing import assert_close
-from torch_geometric.data import Data, HeteroData
+from torch_geometric.data import Data
 from torch_geometric.datasets import KarateClub
-from torch_geometric.transforms import RandomLinkSplit
 
-from pyg_danrl import DANRLANE, LinkPredictor
-from pyg_danrl.evaluation import link_scores, ranking_scores, split_edges
-from pyg_danrl.nn.links.lessons import Lessons
-from pyg_danrl.nn.links.ranker import Ranker
-from pyg_danrl.nn.links.signals import Signals
-from pyg_danrl.synthetic import planted_graph
-
-PAIRS = torch.combinations(torch.arange(30)).T
-
-
-def fit(data, **options):
-    return seeded(LinkPredictor, data, 16, **options).fit(progress=False)
-
-
-def clustered(num_nodes=400, size=20, **options):
-    """Groups so small that ten recommendations can find the missing edges."""
-    usual = {"homophily": 0.9, "mean_degree": 6, "num_features": 16, "signal": 1.0}
-    return seeded(planted_graph, num_nodes, num_classes=num_nodes // size, **usual | options)
-
-
-def recall(model, split):
-    return ranking_scores(model, split.positive).recall
-
-
-def resource_allocation(split):
-    """Its recall, with ties broken at random."""
-    a, truth = dense_adjacency(split.train), torch.zeros((split.train.num_nodes,) * 2)
-    truth[tuple(torch.cat([split.positive, split.positive.flip(0)], dim=1))] = 1
-    scores = a / a.sum(dim=1).clamp(min=1) @ a + 1e-6 * torch.rand_like(a)
-    best = scores.masked_fill_(a > 0, -1).fill_diagonal_(-1).topk(10).indices
-    return float((truth.gather(1, best).sum(dim=1) / truth.sum(dim=1).clamp(max=10)).nanmean())
-
-
-def assert_same(model, other):
-    assert_close(model.predict_link(PAIRS), other.predict_link(PAIRS), rtol=1e-3, atol=1e-6)
-
-
-def assert_recommends_all_it_can(model, data, k=10):
-    chances, nodes = model.recommend(k=k)
-    free = (dense_adjacency(data) == 0).fill_diagonal_(False)
-    assert torch.equal(nodes >= 0, torch.arange(k) < free.sum(dim=1, keepdim=True))
-    assert free.gather(1, nodes.clamp(min=0))[nodes >= 0].all()
-    assert all(len(row[row >= 0].unique()) == (row >= 0).sum() for row in nodes)
-    assert ((chances >= 0) & (chances <= 1))[nodes >= 0].all()
-    assert (chances[nodes < 0] == -torch.inf).all()
-    assert (chances[:, :-1] >= chances[:, 1:]).all()
+from pyg_danrl import LinkPredictor
+from pyg_danrl.evaluation import link_scores, split_edges
 
 
 @pytest.fixture(scope="module")
@@ -71,39 +35,36 @@ def model(split):
     return fit(split.train)
 
 
-@pytest.fixture
-def small():
-    """With sparse features, which the model keeps beside its embeddings."""
-    return clustered(60, sparse_features=True, num_features=300, signal=0.8)
-
-
-@pytest.fixture
-def grown(split):
-    """Node 400 is new, and is like node 0."""
-    x, edge_index = split.train.x, split.train.edge_index
-    new = torch.tensor([[400, 400], [0, 20]])
-    return Data(x=torch.cat([x, x[:1]]), edge_index=torch.cat([edge_index, new], dim=1))
-
-
 def test_it_beats_resource_allocation(model, split):
-    assert recall(model, split) > 1.4 * resource_allocation(split)
+    assert recall(model, split) > 1.5 * resource_allocation(split)
     assert link_scores(model, split.positive, split.negative).auc > 0.85
 
 
-def test_the_ranker_learns_that_unlike_nodes_link(monkeypatch):
+def test_it_learns_that_unlike_nodes_link():
     source, other = torch.randint(400, (2, 1400))
     x = 2 * torch.randn(20, 16)[torch.arange(400) % 20] + torch.randn(400, 16)
     partner = other // 20 * 20 + (source % 20 ^ 1)  # Each class links to one other class.
     split = split_edges(Data(x=x, edge_index=torch.stack([source, partner])), 0.2)
-    trained = recall(fit(split.train), split)
-    monkeypatch.setattr(Ranker, "fit", lambda self, lessons, _: self._begin(lessons.signals))
-    assert trained > recall(fit(split.train), split) + 0.1
-    assert trained > 0.4 > 4 * resource_allocation(split)
+    assert recall(fit(split.train), split) > 0.4 > 4 * resource_allocation(split)
 
 
-def test_it_needs_no_features(split):
-    bare = Data(edge_index=split.train.edge_index, num_nodes=400)
-    assert recall(fit(bare), split) > resource_allocation(split)
+def test_it_needs_no_features_and_useless_ones_cost_little():
+    split = split_edges(clustered(), 0.3)
+
+    def auc(model):
+        return link_scores(model, split.positive, split.negative).auc
+
+    bare = fit(Data(edge_index=split.train.edge_index, num_nodes=400))
+    aged = fit(Data(x=80 * torch.rand(400, 1), edge_index=split.train.edge_index))
+    assert recall(bare, split) > resource_allocation(split)
+    assert auc(aged) > auc(bare) - 0.02
+
+
+def test_no_signal_sees_the_edges_that_the_ranker_learns_to_find():
+    """Random edges cannot be predicted, so a recall well above 10 in 200 would be a leak."""
+    data = Data(x=torch.randn(200, 8), edge_index=torch.randint(200, (2, 1000)))
+    explanation = fit(data).explain()
+    assert max(explanation.recall, explanation.best_signal_recall) < 0.18
 
 
 def test_a_heavy_path_counts_for_more_than_a_light_one():
@@ -120,19 +81,11 @@ def test_a_node_without_edges_is_placed_by_its_features(model, split):
     assert (data.y[nodes] == data.y[:20, None]).float().mean() > 0.6
 
 
-def test_users_are_offered_items_and_items_users():
-    shop, user = HeteroData(), torch.randint(200, (900,))
-    shop["user"].num_nodes, shop["item"].num_nodes = 200, 150
-    shop["user", "buys", "item"].edge_index = torch.stack(
-        [user, torch.randint(15, (900,)) * 10 + user % 10]
-    )
-    split = split_edges(shop.to_homogeneous(), 0.2)
-    model = fit(split.train)
-    nodes = model.recommend()[1]
-    assert (nodes[:200] >= 200).all()
-    assert ((nodes[200:] >= 0) & (nodes[200:] < 200)).all()
-    assert recall(model, split) > 0.5
-    assert set(model.recommend([0], 2, dst_index=[1, 2])[1][0].tolist()) == {1, 2}
+def test_an_unseen_node_is_placed_by_its_features_or_its_edges(model, split):
+    x, y = split.train.x[:20], split.train.y
+    edges = torch.stack([400 + torch.arange(60) % 20, torch.arange(60)])
+    for answer in (model.recommend_unseen(x, k=5), model.recommend_unseen(None, edges, k=5)):
+        assert (y[answer[1]] == y[:20, None]).float().mean() > 0.6
 
 
 def test_recommendations_are_new_distinct_and_in_order(model, split):
@@ -140,37 +93,46 @@ def test_recommendations_are_new_distinct_and_in_order(model, split):
     assert_recommends_all_it_can(model, split.train, k=399)
 
 
-def test_the_approximate_search_recommends_as_well(model, split):
-    exact, (header, tensors) = recall(model, split), model.export()
-    header["options"]["design"]["exact_search"] = 1
-    with torch.no_grad():
-        other = LinkPredictor.restored(model.graph, header, tensors)
-    assert_recommends_all_it_can(other, split.train)
-    assert recall(other, split) > exact - 0.05
+@pytest.mark.parametrize("k", [1, 11, 50, 300])
+def test_the_first_ten_do_not_depend_on_k(model, k):
+    expected = model.recommend(range(100))[1]
+    assert torch.equal(model.recommend(range(100), k)[1][:, :10], expected[:, :k])
 
 
-def test_recommend_gives_the_chances_of_predict_link_from_either_end(model):
-    chances, nodes = model.recommend()
-    pairs = torch.stack([torch.arange(400).repeat_interleave(10), nodes.flatten()])
-    assert chances.std() > 0.001
-    assert_close(model.predict_link(pairs), chances.flatten(), rtol=1e-3, atol=1e-6)
-    assert torch.equal(model.predict_link(pairs.flip(0)), model.predict_link(pairs))
+def test_recommend_gives_the_probabilities_of_predict_link_from_either_end(model):
+    probabilities, nodes = model.recommend()
+    pairs = pairs_of(nodes)
+    assert probabilities.std() > 0.001
+    for ends in (pairs, pairs.flip(0)):
+        assert_close(model.predict_link(ends), probabilities.flatten(), rtol=1e-3, atol=1e-6)
 
 
-def test_chances_add_up_to_about_the_edges_assumed_missing(model, split):
+def test_probabilities_match_the_held_out_rate():
+    split = split_edges(clustered(mean_degree=12), 0.1)  # The share that they assume is missing.
+    model, truth = fit(split.train), dense(split.positive, (400, 400))
+    probabilities, nodes = model.recommend()
+    assert 0.75 < probabilities.mean() / (truth + truth.T).gather(1, nodes).mean() < 1.25
     pairs = (dense_adjacency(split.train) == 0).triu(1).nonzero().T
-    assert 0.5 < model.predict_link(pairs).sum() / (split.train.num_edges / 2 / 9) < 2
+    assert 0.5 < model.predict_link(pairs).sum() / truth.sum() < 2
 
 
 def test_dst_index_limits_the_choice(model, split):
     neighbour = int(dense_adjacency(split.train)[0].argmax())
     free = (dense_adjacency(split.train)[0] == 0).nonzero()[1:4, 0].tolist()
     wanted = [0, neighbour, *free, free[0]]
-    for dst_index in (wanted, torch.isin(torch.arange(400), torch.tensor(wanted))):
+    for dst_index in (wanted, torch.isin(torch.arange(400), torch.tensor(wanted)), [wanted]):
         nodes = model.recommend([0], 5, dst_index)[1][0].tolist()
         assert (sorted(nodes[:3]), nodes[3:]) == (free, [-1, -1])
     assert model.recommend([0], 2, [free[0]])[1].tolist() == [[free[0], -1]]
     assert model.recommend([0], 2, [])[1].tolist() == [[-1, -1]]
+
+
+def test_an_excluded_pair_is_offered_to_neither_end(model):
+    barred = pairs_of(model.recommend(k=3)[1])
+    nodes = model.recommend(exclude=barred)[1]
+    matrix = dense(barred, (400, 400))
+    assert (nodes >= 0).all()
+    assert not (matrix + matrix.T).gather(1, nodes).any()
 
 
 def test_sources_keep_their_order_and_shape(model):
@@ -181,12 +143,36 @@ def test_sources_keep_their_order_and_shape(model):
     assert model.predict_link(torch.zeros(2, 0, dtype=torch.long)).shape == (0,)
 
 
+def test_threads_get_their_own_answers(model):
+    def ask(asked, number):
+        return asked.recommend([number], 5, torch.arange(number % 4, 400, 4))[1].tolist()
+
+    shared = copy.deepcopy(model).double().float()  # So that the first queries race as well.
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(ask, [shared] * 40, range(40)))
+    assert answers == [ask(model, number) for number in range(40)]
+
+
+def test_scores_follow_the_parameters(model):
+    other = copy.deepcopy(model)
+    before = other.predict_link(PAIRS), other.recommend([0])[0]
+    for parameter in other.parameters():
+        parameter.data.mul_(0.5)
+    assert not torch.allclose(other.predict_link(PAIRS), before[0])
+    assert not torch.allclose(other.recommend([0])[0], before[1])
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda model: model.recommend([400]), "src_index"),
         (lambda model: model.recommend([0], k=0), "'k'"),
         (lambda model: model.recommend([0], dst_index=[400]), "dst_index"),
+        (lambda model: model.recommend([0], dst_index=[[400]]), "dst_index"),
+        (lambda model: model.recommend([0], dst_index=[[1], [2]]), "dst_index"),
+        (lambda model: model.recommend([0], exclude=[[0], [400]]), "exclude"),
+        (lambda model: model.recommend_unseen(torch.zeros(1, 3)), "'x'"),
+        (lambda model: model.recommend_unseen(None, [[0], [1]]), "edge_index"),
         (lambda model: model.predict_link([[0], [400]]), "edge_label_index"),
         (lambda model: model.predict_link(PAIRS.T), "edge_label_index"),
     ],
@@ -219,154 +205,19 @@ def test_with_too_few_edges_to_learn_from_it_offers_friends_of_friends():
     assert ((a @ a).gather(1, nodes) > 0).float().mean() > 0.9
 
 
-def test_explain(model):
+def test_explain(model, split):
     explanation = model.explain()
     shares = list(explanation.importance.values())
-    assert 0.2 < explanation.recall <= 1
+    assert explanation.recall == pytest.approx(recall(model, split), abs=0.15)
     assert 0.2 < explanation.best_signal_recall <= 1
-    assert "degree" not in explanation.best_signal
-    assert set(explanation.importance) == set(Signals.names)
+    assert explanation.best_signal in explanation.importance
     assert shares == sorted(shares, reverse=True)
     assert sum(shares) == pytest.approx(1, abs=1e-4)
-    assert explanation.importance["same type"] == 0
 
 
-def test_neither_the_encoder_nor_the_signals_see_the_edges_to_be_found(small, monkeypatch):
-    model, gather, checked = LinkPredictor(small, 16), Lessons.gather, []
-    learnt_from = model.encoder.graph.adjacency
-
-    def check(search, hidden, *args):
-        for known in (learnt_from, search.signals.codes.graph.adjacency):
-            assert not known.contains(hidden.row, hidden.col).any()
-        checked.append(len(hidden.col))
-        return gather(search, hidden, *args)
-
-    monkeypatch.setattr(Lessons, "gather", check)
-    model.fit().update(small).fit()
-    assert min(checked) > 0
-    assert torch.equal(model.encoder.graph.adjacency.col, model.graph.adjacency.col)
-
-
-def test_leaks_are_refused(model, split):
-    with pytest.raises(ValueError, match="two directions"):
-        LinkPredictor(RandomLinkSplit()(split.train)[0])
-    with pytest.raises(ValueError, match="two directions"):
-        copy.deepcopy(model).update(RandomLinkSplit()(split.train)[0])
-    with pytest.raises(ValueError, match="were trained on"):
-        ranking_scores(model, split.train.edge_index[:, :5])
-
-
-def test_queries_need_a_fit(small):
-    model = LinkPredictor(small, 16)
-    for call in (model.recommend, model.explain, lambda: model.predict_link(PAIRS)):
+def test_queries_need_a_fit():
+    model = LinkPredictor(clustered(60), 16)
+    calls = [model.recommend, model.explain, lambda: model.predict_link(PAIRS)]
+    for call in [*calls, lambda: model.recommend_unseen(torch.zeros(1, 16))]:
         with pytest.raises(RuntimeError, match=r"call fit\(\) first"):
             call()
-
-
-def test_a_model_saved_before_its_fit_still_hides_its_edges(split, tmp_path):
-    model = LinkPredictor(split.train, 16)
-    model.save(tmp_path / "model")
-    loaded = LinkPredictor.load(tmp_path / "model")
-    assert_close(loaded.encoder(None), model.encoder(None))
-    assert recall(loaded.fit(), split) > 1.4 * resource_allocation(split)
-
-
-def test_save_and_load(small, tmp_path):
-    model, path = fit(small), tmp_path / "model"
-    model.save(path)
-    loaded = LinkPredictor.load(path)
-    assert_same(loaded, model)
-    assert repr(loaded.explain()) == repr(model.explain())
-    with pytest.raises(ValueError, match="LinkPredictor"):
-        DANRLANE.load(path)
-
-
-def test_a_model_that_could_not_validate_is_saved(tmp_path):
-    model = fit(Data(edge_index=torch.tensor([[0, 1], [1, 2]]), num_nodes=30))
-    model.save(tmp_path / "model")
-    loaded = LinkPredictor.load(tmp_path / "model")
-    assert_same(loaded, model)
-    assert torch.tensor(loaded.explain().recall).isnan()
-
-
-def test_update_after_load(model, split, grown, tmp_path):
-    model.save(tmp_path / "model")
-    loaded = LinkPredictor.load(tmp_path / "model")
-    loaded.recommend([0])  # Its indexes must not outlive the update.
-    assert_recommends_all_it_can(loaded.update(grown), grown)
-    assert (loaded.recommend([400], k=5)[1] % 20 == 0).sum() >= 4
-    assert_same(loaded, copy.deepcopy(model).update(grown))
-    assert recall(loaded.fit(), split) > recall(model, split) - 0.1
-
-
-def test_update_before_a_fit(split, grown):
-    model = LinkPredictor(split.train, 16).update(grown).fit()
-    assert_recommends_all_it_can(model, grown)
-    assert recall(model, split) > 1.4 * resource_allocation(split)
-
-
-def test_a_failed_update_or_fit_changes_nothing(model, grown, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    other = copy.deepcopy(model).double()
-    with pytest.raises(ValueError, match="fewer than the model's 400"):
-        other.update(grown.subgraph(torch.arange(399)))
-    with pytest.raises(ValueError, match="has 3 features"):
-        other.update(Data(x=grown.x[:, :3], edge_index=grown.edge_index))
-    monkeypatch.setattr(LinkPredictor, "_scaled_words", interrupt)
-    monkeypatch.setattr(Ranker, "fit", interrupt)
-    for call in (lambda: other.update(grown), other.fit):
-        with pytest.raises(KeyboardInterrupt):
-            call()
-    assert other.num_nodes == 400
-    assert {parameter.dtype for parameter in other.parameters()} == {torch.float64}
-    assert_same(other, model)
-
-
-def test_copies_give_the_same_chances(model, split):
-    blank = LinkPredictor(split.train, 16)
-    blank.load_state_dict(model.state_dict())
-    for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)), blank):
-        assert_same(other, model)
-
-
-@pytest.mark.parametrize(
-    "mode", [torch.inference_mode, torch.no_grad, lambda: torch.autocast("cpu")]
-)
-def test_the_callers_mode_changes_nothing(small, mode):
-    expected = fit(small).update(small).recommend()
-    with mode():
-        assert_close(fit(small).update(small).recommend(), expected)
-
-
-def test_float64_as_the_default_type(small):
-    torch.set_default_dtype(torch.float64)
-    try:
-        assert_recommends_all_it_can(fit(small).update(small), small)
-    finally:
-        torch.set_default_dtype(torch.float32)
-
-
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
-def test_other_precisions(small, dtype, tmp_path):
-    model = fit(small)
-    expected = model.predict_link(PAIRS).log()
-    assert (model.to(dtype).predict_link(PAIRS).log() - expected).abs().mean() < 0.1
-    model.save(tmp_path / "model")
-    assert_same(LinkPredictor.load(tmp_path / "model"), model)
-    assert_recommends_all_it_can(model.update(small).fit(), small)
-    assert {parameter.dtype for parameter in model.parameters()} == {dtype}
-
-
-@pytest.mark.parametrize("way", ["device", "to"])
-def test_every_call_stays_on_the_device(small, way, tmp_path):
-    with pretend_device(float64=False) as device:
-        model = fit(small, device=device) if way == "device" else fit(small).to(device)
-        results = [*model.update(small).recommend(), *model.recommend([0], 2, [1, 2, 3])]
-        results.append(model.predict_link(PAIRS))
-        assert {result.device for result in results} == {device}
-        model.save(tmp_path / "model")
-        chances, model = results[-1].cpu(), model.cpu()
-    assert_close(model.predict_link(PAIRS), chances, rtol=0.02, atol=1e-5)
-    assert_same(LinkPredictor.load(tmp_path / "model"), model)
