@@ -1,13 +1,22 @@
 site_name: pyg-danrl
 nav:
   - index.md
-  - guide.md
+  - install.md
+  - Manual:
+      - embeddings.md
+      - classes.md
+      - links.md
+      - users-items.md
+      - events.md
+      - types.md
+      - inputs.md
+      - in-use.md
+  - Measurements:
+      - results.md
+      - papers.md
+      - performance.md
   - method.md
   - api.md
-  - results.md
-  - papers.md
-  - performance.md
-  - install.md
   - architecture.md
 validation:
   omitted_files: warn

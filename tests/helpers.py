@@ -164,3 +164,8 @@ def probe(z, y, every=3):
 def seeded(make, *args, **kwargs):
     torch.manual_seed(0)
     return make(*args, **kwargs)
+
+
+def unsupervised(model_type):
+    """The options with which a model needs no labels."""
+    return {"eta": 0} if model_type.kind == "MMDW" else {}

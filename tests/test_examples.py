@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import shutil
 import socket
 import subprocess
 import sys
@@ -151,12 +152,11 @@ def test_the_distributed_example():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_on_each_page_runs(page, monkeypatch):
-    # Pages may load Planetoid, for which the examples' generated graph stands in.
-    generate = runpy.run_path(str(EXAMPLES / "planetoid.py"))["generate"]
-
-    def planetoid(*_, transform=None, **__):
-        return [transform(generate()) if transform else generate()]
-
-    monkeypatch.setattr(torch_geometric.datasets, "Planetoid", planetoid)
+    # Pages read the sample tables, and Planetoid, for which a generated graph stands in.
+    shutil.copytree(EXAMPLES / "sample", "examples/sample")
+    data = runpy.run_path(str(EXAMPLES / "planetoid.py"))["generate"](num_nodes=200)
+    monkeypatch.setattr(
+        torch_geometric.datasets, "Planetoid", lambda *_, transform: [transform(data)]
+    )
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
     exec(compile("\n".join(blocks), str(page), "exec"), {})

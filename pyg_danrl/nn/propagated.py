@@ -37,6 +37,12 @@ class PropagatedModel(EmbeddingModel):
         z = normalize(gather(self._blocks, nodes).float() @ start)
         return start @ nearest_rotation(z.T @ previous[nodes].float())
 
+    def _build_layers_from(self, start: Tensor) -> None:
+        """New layers, on the device and in the type of ``start``."""
+        self._build_layers()
+        torch.nn.Module._apply(self, lambda tensor: tensor.to(start))
+        self.get_buffer("encoder.start").copy_(start)
+
     def _has_outgrown_set_up(self) -> bool:
         sizes = zip(self._size(), self.set_up_size, strict=True)
         return any(now - then > MOST_GROWTH * now for now, then in sizes)

@@ -60,7 +60,8 @@ class InvertedFile:
         """For keys of length 1 or 0. It draws from no global generator."""
         count = len(keys) // cell_size
         if count <= PROBES:
-            return cls(keys.new_zeros(1, keys.size(1)).float(), keys.new_zeros(len(keys), dtype=torch.long))
+            cell = keys.new_zeros(len(keys), dtype=torch.long)
+            return cls(keys.new_zeros(1, keys.size(1)).float(), cell)
         order = torch.randperm(len(keys), generator=torch.Generator().manual_seed(0))
         sample = keys[order[: 64 * count].to(keys.device)].float()
         centroids = sample[:count]
@@ -68,6 +69,10 @@ class InvertedFile:
             nearest = _nearest(sample, centroids)
             centroids = normalize(centroids.index_add(0, nearest, sample))
         return cls(centroids, _nearest(keys, centroids))
+
+    def refilled(self, keys: Tensor) -> Self:
+        """Other keys in the same cells."""
+        return type(self)(self.centroids, _nearest(keys, self.centroids))
 
     def search(
         self, queries: Tensor, keys: Tensor, k: int, probes: int = PROBES
@@ -78,9 +83,11 @@ class InvertedFile:
         probed = (queries @ self.centroids.T).topk(probes).indices
         scores = queries.new_full((probed.numel(), k), -torch.inf)
         found = torch.full_like(scores, -1, dtype=torch.long)
-        for members, visits in zip(self._members, _groups(probed.flatten(), len(self._members)), strict=True):
+        visitors = _groups(probed.flatten(), len(self.centroids))
+        for members, visits in zip(self._members, visitors, strict=True):
             if len(visits) and len(members):
-                scores[visits], places = top_k(queries[visits // probes], keys[members].to(queries), k)
+                cell = keys.index_select(0, members).to(queries)
+                scores[visits], places = top_k(queries[visits // probes], cell, k)
                 found[visits] = members[places]
         best, places = largest(scores.view(len(queries), probes * k), k)
         found = found.view(len(queries), probes * k).gather(1, places.clamp(min=0))

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch_geometric.transforms as T
-from helpers import probe, seeded
+from helpers import accuracy, probe, seeded, unsupervised
 from torch_geometric.data import Batch, Data
 
 from pyg_danrl import DANRLANE, MMDW, AttributeEnhancedAdjacency
@@ -61,7 +61,7 @@ def test_the_nodes_of_a_small_graph_in_a_batch_differ(model_type, features):
     x = torch.eye(3)[torch.tensor([0, 0, 1, 0, 0, 0, 0, 2])] if features else None
     data = Batch.from_data_list([Data(x=x, edge_index=molecule, num_nodes=8)] * 60)
     data = AttributeEnhancedAdjacency()(data) if features else data
-    z = model_type(data, 16, **{"eta": 0} if model_type is MMDW else {}).fit().embeddings()
+    z = model_type(data, 16, **unsupervised(model_type)).fit().embeddings()
     within = z.view(60, 8, 16) @ z.view(60, 8, 16).mT
     assert within.amin(dim=(1, 2)).max() < 0.98
     assert within[:, 6, 7].mean() > within[:, 3, 7].mean()
@@ -73,10 +73,10 @@ def test_small_components_do_not_take_the_dimensions(model_type, size):
     cliques = [torch.triu_indices(size, size, 1) + 600 + size * i for i in range(260 // size)]
 
     def main_score(edge_index):
-        model = model_type(Data(edge_index=edge_index), 16, **{"eta": 0} if is_mmdw else {})
+        model = model_type(Data(edge_index=edge_index), 16, **unsupervised(model_type))
         return probe(model.fit().embeddings()[:600], data.y)
 
-    is_mmdw, clean = model_type is MMDW, data.edge_index
+    clean = data.edge_index
     assert main_score(torch.cat([clean, *cliques], dim=1)) > main_score(clean) - 0.03 > 0.85
 
 
@@ -130,3 +130,40 @@ def test_the_cost_follows_the_columns_in_use(model_type, tmp_path):
     narrow, wide = sorted(file.stat().st_size for file in tmp_path.iterdir())
     assert wide < 1.05 * narrow
     torch.testing.assert_close(models[1](), models[0]())
+
+
+def spoilt_features(kind, data):
+    if kind == "one random column":
+        return torch.randint(18, 80, (len(data.y), 1)).float()
+    if kind == "noise":
+        return torch.randn(len(data.y), 64)
+    return data.x * (torch.rand(len(data.y), 1) > 0.4)
+
+
+@pytest.fixture(scope="module")
+def sparse_split():
+    """Few edges, so that features could easily drown them, and the scores without features."""
+    torch.manual_seed(0)
+    data = planted_graph(800, num_classes=16, mean_degree=6, homophily=0.9, num_features=64)
+    data.train_mask = torch.arange(800) < 160
+    train, *pairs = split_edges(data, 0.2)
+
+    def scores(x):
+        graph = train.clone().update({"x": x, "num_nodes": 800})
+        z, mmdw = embeddings(graph), seeded(MMDW, graph, 32).fit()
+        return torch.tensor([link_scores(z, *pairs).auc, probe(z, data.y), accuracy(mmdw, data)])
+
+    return data, scores, scores(None)
+
+
+@pytest.mark.parametrize("kind", ["one random column", "noise", "missing rows"])
+def test_features_never_cost_more_than_two_points(sparse_split, kind):
+    data, scores, alone = sparse_split
+    assert alone.min() > 0.8
+    assert (scores(spoilt_features(kind, data)) - alone).min() > -0.02
+
+
+def test_mmdw_reads_features_without_the_transform():
+    data = planted_graph(300, num_classes=3, homophily=1 / 3, num_features=12, signal=1)
+    data.train_mask = torch.arange(300) < 90
+    assert accuracy(MMDW(data, 16).fit(), data) > 0.9

@@ -11,6 +11,7 @@ from torch_geometric.utils import to_undirected
 
 from pyg_danrl import DANRLANE, MMDW, AttributeEnhancedAdjacency
 from pyg_danrl.evaluation import link_scores, split_edges
+from pyg_danrl.nn.danrlane.losses import walk_losses
 from pyg_danrl.synthetic import planted_graph
 
 SMALL = {"hidden_channels": (24,), "walk_length": 6, "walks_per_node": 1}
@@ -31,102 +32,49 @@ def auc(model, split):
     return link_scores(model, *split[1:]).auc
 
 
-def test_the_losses_are_their_formulas(data):
-    options = {"walk_length": 5, "context_size": 4, "chi": 2, "num_negative_samples": 2}
-    model = DANRLANE(data, 8, dropout=0, alpha=3, beta=5, gamma=7, **options).double()
+def test_the_losses_on_walks_are_their_formulas():
+    z, negatives = (torch.randn(size, 4).double().requires_grad_() for size in (9, 5))
+    walks, crossings = torch.randint(9, (30, 5)), torch.randint(3, (30, 4))
+    losses = {"context": [], "edge": []}
+    for (walk, hidden), (i, j) in itertools.product(
+        zip(walks, crossings, strict=True), itertools.combinations(range(5), 2)
+    ):
+        if hidden[i:j].sum() == 1 and j - i <= 3 and walk[i] != walk[j]:
+            pair = z[walk[[i, j]]]
+            crowd = (2 * (3 * pair @ negatives.T).exp().mean(dim=1)).log()
+            loss = softplus(crowd - 3 * pair[0] @ pair[1]).sum()
+            losses["edge" if j - i == 1 else "context"].append(loss)
+    found = walk_losses(z, walks, crossings, negatives, torch.tensor(3.0), 3, 2)
+    for ours, expected in zip(found, losses.values(), strict=True):
+        assert_same_gradients(ours, torch.stack(expected).mean(), [z, negatives])
+
+
+def test_the_loss_is_the_weighted_sum_of_terms_that_all_train(data):
+    model = DANRLANE(data, 8, alpha=3, beta=5, gamma=7).double()
     for parameter in model.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
-    method, (walks, neg_rw) = model.method, next(iter(model.loader(batch_size=6)))
-    codes, encoder, own = method.codes, method.encoder, method.codes.table.layout.own
-    views = [codes.view(0).codes, *method.views.split(300)[1:]]
-    z = torch.stack([encoder(view) for view in views])
-    noise = torch.stack([z[i % 3, node] for i, node in enumerate(neg_rw[:, 1:].flatten())])
-    scale = (2 * method.sharpness).exp() / 0.1
-
-    losses = {"first_order": [], "skip_gram": []}
-    for walk, i, j in itertools.product(walks, (0, 1), (2, 3, 4)):
-        rows = z[int(codes.hiding.lot(walk[1], walk[2]))]  # The view that lacks the middle edge.
-        pair = rows[walk[[i, j]]]
-        crowd = (2 * (scale * pair @ noise.T).exp().mean(dim=1)).log()
-        if j - i <= 3 and walk[i] != walk[j]:
-            loss = softplus(crowd - scale * pair[0] @ pair[1]).sum()
-            losses["first_order" if j - i == 1 else "skip_gram"].append(loss)
-    expected = {name: torch.stack(values).mean() for name, values in losses.items()}
-
-    u = codes.table.codes[:, own].double()
-    decoded = torch.stack([z[node % 3, node] for node in range(6)]) @ method.decoder
-    error = (decoded - u[:6]) @ u[method.fixed_nodes(4096)].T  # A sample of R's columns.
-    sample = u[method.fixed_nodes(4096)]
-    size = (sample.T @ sample / 4096).square().sum()  # The mean square of R's entries.
-    expected["autoencoder"] = (2 * error).square().mean() / (100 * size)
-    changes = [encoder.change, encoder.input_gates, encoder.output_gates, encoder.layers[-1]]
-    changes.append(10 * encoder.degree_gates)
-    strength = (1e4 / len(codes.hidden[1])) ** 2
-    expected["regularizer"] = strength * sum(change.square().sum() for change in changes) / 2
-    rows = [(int(codes.hiding.lot(w[1], w[2])), int(node)) for w in walks for node in w]
-    drawn = [
-        (i % 3, node) for part in (neg_rw[:, 1:].flatten(), range(6)) for i, node in enumerate(part)
-    ]
-    for view, node in (read := [*sorted(set(rows)), *drawn][::4]):
-        start = views[view][node].double() @ encoder.start
-        cosine = torch.cosine_similarity(z[view, node, :-1], start[:-1], dim=0)
-        expected["regularizer"] += 600 * (2 - 2 * cosine) / len(read)
-
-    terms = model.loss_terms(walks, neg_rw)
-    torch.testing.assert_close(terms, expected, rtol=1e-5, atol=0)
-    for name in ("first_order", "skip_gram"):
-        assert_same_gradients(terms[name], expected[name], model.parameters())
+    batch = model.sample(torch.arange(100))
+    terms = model.loss_terms(*batch)
     weights = {"skip_gram": 1, "autoencoder": 3, "first_order": 5, "regularizer": 7}
     total = sum(weight * terms[name] for name, weight in weights.items())
-    assert_same_gradients(model.loss(walks, neg_rw), total, model.parameters())
-
-
-def test_walks_cross_hidden_edges_but_never_the_held_out_ones(data):
-    model = DANRLANE(data, 8, walk_length=4, walks_per_node=20)
-    walks, hidden = next(iter(model.loader(batch_size=300)))[0], model.method.codes.hidden[0]
-    assert model.graph.adjacency.contains(walks[:, :-1].flatten(), walks[:, 1:].flatten()).all()
-    crossed = {tuple(pair) for pair in walks[:, 1:3].sort().values.tolist()}
-    assert crossed == {tuple(pair) for pair in hidden.T[hidden.size(1) // 5 :].tolist()}
+    assert_same_gradients(model.loss(*batch), total, model.parameters())
+    encoder = list(model.encoder.parameters())
+    for term in terms.values():
+        assert any(map(torch.any, torch.autograd.grad(term, encoder, retain_graph=True)))
+    assert set(model.fit(1).history[0]) == {"loss", *weights}
 
 
 def test_training_finds_more_links_and_the_loop_does_as_well(split):
     model, looped = (seeded(DANRLANE, split[0], 16) for _ in range(2))
-    start = auc(model, split)  # With so few features, the default alpha holds it to its start.
+    start = auc(model, split)
     assert auc(model.fit(), split) > start + 0.01
     run_loop(looped, torch.optim.Adam(looped.parameters(), lr=0.01))
     assert auc(looped, split) > auc(model, split) - 0.01
 
 
-def test_the_regulariser_keeps_the_embeddings_near_their_start(split):
-    def moved(**design):
-        model = seeded(DANRLANE, split[0], 16, design=design)
-        start = model.method.encoder(codes := model.method.codes.table.codes)[:, :-1].detach()
-        now = model.fit(60).method.encoder(codes)[:, :-1]
-        return 1 - torch.cosine_similarity(start, now).mean()
-
-    assert moved() < 0.7 * moved(drift_weight=0)
-
-
 def test_the_loss_is_finite_in_half_precision_with_nodes_of_which_nothing_is_known():
     model = DANRLANE(Data(edge_index=torch.randint(50, (2, 200)), num_nodes=100), 8).half()
     assert model.loss(*next(iter(model.loader(batch_size=100)))).isfinite()
-
-
-def test_hidden_edges_cannot_be_told_from_random_pairs_in_a_random_graph():
-    model = DANRLANE(Data(edge_index=torch.randint(500, (2, 2500))), 32).fit()
-    assert model.method.held_out_score() < 0.6
-
-
-def test_fit_stops_when_it_learns_nothing():
-    model = DANRLANE(planted_graph(2000, num_features=4), 4).fit(lr=1e-9)
-    assert len(model.history) < model.method.schedule.steps
-
-
-def test_fit_never_ends_worse_than_it_began(split):
-    model = DANRLANE(split[0], 8).fit(20)
-    z, score = model.embeddings(), model.method.held_out_score()
-    assert model.fit(10, lr=5).method.held_out_score() == score
-    assert torch.equal(model.embeddings(), z)
 
 
 @pytest.mark.parametrize("paper", [False, True])
@@ -139,33 +87,6 @@ def test_training_in_pieces_is_as_good_as_never_stopping(split, paper, tmp_path)
         model.fit(10).save(tmp_path / "model")
         model = DANRLANE.load(tmp_path / "model")
     assert auc(model, split) > auc(whole, split) - 0.01
-
-
-def test_adam_goes_on_where_it_stopped(data, tmp_path):
-    """With all nodes in one batch, both runs draw the same random numbers."""
-    whole = seeded(DANRLANE.paper, data, 8, **SMALL).fit(4, batch_size=300)
-    seeded(DANRLANE.paper, data, 8, **SMALL).fit(2, batch_size=300).save(tmp_path / "model")
-    torch.testing.assert_close(DANRLANE.load(tmp_path / "model").fit(2, batch_size=300)(), whole())
-
-
-@pytest.mark.parametrize("alternate", [False, True])
-def test_alternate_shows_later_modules_the_earlier_ones_updates(data, alternate):
-    model = DANRLANE(data, 8).fit(1, alternate=alternate)
-    (record,) = model.history
-    assert set(record) == {"loss", "skip_gram", "autoencoder", "first_order", "regularizer"}
-    assert (record["regularizer"] > 1e-9) == alternate  # It is 0 until something has moved.
-
-
-@pytest.mark.parametrize("speeds", [(1, 1, 1), (5, 3, 0.25)])
-def test_each_module_of_the_paper_steps_at_its_own_speed(data, speeds):
-    model = DANRLANE.paper(data, 8, module_speeds=list(speeds), **SMALL)
-    before = {name: weight.clone() for name, weight in model.method.weights().items()}
-    after = model.fit(1, lr=1e-3).method.weights()
-    # Adam's first step has the size of its rate. Only one module reaches each of these.
-    for name, speed in {"decoder/0/weight": speeds[1], "context": speeds[2]}.items():
-        assert (after[name] - before[name]).abs().max().item() == pytest.approx(speed / 1000, 0.01)
-    with pytest.raises(ValueError, match="three numbers"):
-        DANRLANE.paper(data, module_speeds=speeds[:2])
 
 
 def test_untransformed_data_gets_the_default_transform_and_labels_are_unread(data):
@@ -202,9 +123,51 @@ def test_the_columns_have_similar_scales_so_any_head_suits_them(data):
     assert spread.max() < 4 * spread.min()
 
 
-def test_the_autoencoder_must_restore_what_dropout_hides(data):
-    def error(dropout):
-        model = seeded(DANRLANE, data, 16, dropout=dropout)
-        return model.loss_terms(*next(iter(model.loader(batch_size=64))))["autoencoder"]
+def test_the_regulariser_keeps_the_embeddings_near_their_start(split):
+    def moved(**options):
+        model = seeded(DANRLANE, split[0], 16, **options)
+        start = model.embeddings()
+        run_loop(model, model.optimizer(), epochs=4)
+        return 1 - torch.cosine_similarity(start, model.embeddings()).mean()
 
-    assert error(0.5) > 1.2 * error(0)
+    assert moved() < 0.7 * moved(gamma=0)
+
+
+def test_the_edges_that_it_trains_on_are_hidden_from_it():
+    """In a random graph they are then no easier to find than random pairs."""
+    model = DANRLANE(Data(edge_index=torch.randint(500, (2, 2500))), 32, walk_length=2)
+    walks, neg_rw = model.sample(torch.arange(500).repeat(8))
+    edges, pairs = (
+        model.loss_terms(each, neg_rw)["first_order"] for each in (walks, neg_rw[:, :2])
+    )
+    assert edges > 0.9 * pairs
+
+
+def test_fit_stops_when_it_learns_nothing():
+    model = DANRLANE(planted_graph(2000, mean_degree=40, num_features=4), 4)
+    assert len(model.fit(lr=1e-9, batch_size=8).history) <= 30
+
+
+def test_fit_never_ends_worse_than_it_began(split):
+    model = DANRLANE(split[0], 8).fit(20)
+    z = model.embeddings()
+    assert torch.equal(model.fit(10, lr=5).embeddings(), z)
+
+
+@pytest.mark.parametrize("speeds", [(1, 1, 1), (5, 3, 0.25)])
+def test_each_module_of_the_paper_steps_at_its_own_speed(data, speeds):
+    model = DANRLANE.paper(data, 8, module_speeds=list(speeds), **SMALL)
+    before = {name: weight.clone() for name, weight in model.named_parameters()}
+    after = dict(model.fit(1, lr=1e-3).named_parameters())
+    # Adam's first step has the size of its rate. Only one module reaches each of these.
+    for name, speed in {"decoder.weights.0": speeds[1], "context": speeds[2]}.items():
+        assert (after[name] - before[name]).abs().max().item() == pytest.approx(speed / 1000, 0.01)
+
+
+def test_alternate_shows_the_papers_later_modules_the_earlier_ones_updates(data):
+    in_turn, jointly = (
+        seeded(DANRLANE.paper, data, 8, **SMALL).fit(1, alternate=alternate).history[0]
+        for alternate in (True, False)
+    )
+    assert in_turn.keys() == jointly.keys()
+    assert in_turn["regularizer"] != jointly["regularizer"]

@@ -1,20 +1,18 @@
 """``embed()`` and ``update()``."""
 
 import contextlib
+import copy
 import itertools
 
 import pytest
 import torch
-from helpers import fitted, probe
+from helpers import first, fitted, probe, seeded, unsupervised
 from torch.nn.functional import cosine_similarity
 from torch.overrides import TorchFunctionMode
+from torch_geometric.data import Data
 
 from pyg_danrl import DANRLANE, MMDW, AttributeEnhancedAdjacency
 from pyg_danrl.synthetic import planted_graph
-
-
-def first(data, count):
-    return data.subgraph(torch.arange(count))
 
 
 class Interrupt(TorchFunctionMode):
@@ -39,13 +37,13 @@ def test_unseen_nodes_land_among_their_class(model_type, source):
     data = data.update({"x": None}) if source == "featureless" else data
     data = data if data.x is None else AttributeEnhancedAdjacency()(data)
     model = model_type(first(data, 400), 16).fit()
-    z, x = model.embeddings().clone(), None if data.x is None else data.x[400:]
+    z, x = model.embeddings(), None if data.x is None else data.x[400:]
     unseen = {
         "edges": (torch.randn(100, 20), data.edge_index),
         "features": (x, None),
         "featureless": (None, data.edge_index),
     }[source]
-    assert model.test(z, data.y[:400], model.embed(*unseen), data.y[400:]) > 0.8
+    assert model.test(z, data.y[:400], model.embed(*unseen), data.y[400:]) > 0.9
     assert torch.equal(model(), z)
     if model_type is MMDW:
         predicted = model.predict_unseen(*unseen)
@@ -81,23 +79,11 @@ def test_updates_keep_the_space_also_after_load(model_type, features, tmp_path):
     for count in range(620, 701, 20):
         assert model.update(first(data, count)) is model
     now, fresh = model.embeddings(), model_type(data, 16).fit().embeddings()
-    assert cosine_similarity(now[:600], z).mean() > 0.8
+    assert cosine_similarity(now[:600], z).mean() > 0.9
     old_y, new_y = data.y[:600], data.y[600:]
     retrained = model.test(fresh[:600], old_y, fresh[600:], new_y)
     assert model.test(z, old_y, now[600:], new_y) >= retrained - 0.03
     assert model.most_similar(699)[1].min() >= 0
-
-
-@pytest.mark.parametrize("features", [False, True])
-def test_fifty_updates_do_not_drift(features):
-    data = planted_graph(400, homophily=0.7, num_features=30, signal=0.3)
-    data.x = data.x if features else None
-    model = DANRLANE(data, 16).fit()
-    z = model.embeddings()
-    for _ in range(50):
-        model.update(data.edge_subgraph(torch.randperm(data.num_edges)[400:]))
-    assert cosine_similarity(model.update(data).embeddings(), z).mean() > 0.85
-    assert probe(model.embeddings(), data.y) > probe(z, data.y) - 0.02
 
 
 def test_an_update_follows_changed_features_and_edges(data):
@@ -110,7 +96,7 @@ def test_an_update_follows_changed_features_and_edges(data):
 
 @pytest.mark.parametrize("make", [MMDW, MMDW.paper])
 def test_an_update_learns_new_labels_and_classes(make, data):
-    model = make(data, 16, train_mask=data.train_mask & (data.y > 0)).fit()
+    model = make(data.clone().update({"train_mask": data.train_mask & (data.y > 0)}), 16).fit()
     assert model.update(data).classes.tolist() == [0, 1, 2]
     assert len(model.labelled) == 100
     assert (model.predict()[100:] == data.y[100:]).float().mean() > 0.9
@@ -122,21 +108,120 @@ def test_a_graph_that_cannot_follow_is_refused(build, data):
     with pytest.raises(ValueError, match="fewer than the model's 300"):
         model.update(first(data, 299))
     with pytest.raises(ValueError, match="built with 12"):
-        model.update(data.update({"x": data.x[:, :5]}))
+        model.update(data.update({"x": data.x[:, :5]}), force=True)
 
 
-def test_an_interrupted_update_leaves_the_model_as_it_was(build, data, tmp_path):
+def test_an_interrupted_update_leaves_the_model_as_it_was(build, data):
     data = AttributeEnhancedAdjacency()(data)
     model = fitted(build, first(data, 280), 1)
-    z = model()
-    model.save(tmp_path / "before")
-    for power in itertools.count(3):
+    z, state = model(), copy.deepcopy(model.state_dict())
+    for power in itertools.count(2):
         with contextlib.suppress(KeyboardInterrupt):
-            with Interrupt(int(1.8**power)):
+            with Interrupt(3**power):
                 model.update(data)
             break
-        model.save(tmp_path / "after")
-        assert (tmp_path / "after").read_bytes() == (tmp_path / "before").read_bytes()
+        torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
         assert torch.equal(model(), z)
-    assert power > 6
+    assert power > 4
     assert len(model()) == 300
+
+
+def without_features(data):
+    return data.update({"x": None, "num_nodes": len(data.y)})
+
+
+def thinned(data, share):
+    """Without this share of the edges, in both directions."""
+    edges = data.edge_index[:, data.edge_index[0] < data.edge_index[1]]
+    return data.clone().update({"edge_index": edges[:, torch.rand(edges.size(1)) > share]})
+
+
+def test_an_unchanged_graph_changes_nothing(build, data):
+    model = fitted(build, AttributeEnhancedAdjacency()(data), 1)
+    z = model.embeddings()
+    torch.testing.assert_close(model.update(data).update(data).embeddings(), z, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("features", [False, True])
+def test_many_updates_do_not_drift(model_type, data, features):
+    data = data if features else without_features(data)
+    model = model_type(data, 16).fit()
+    z = model.embeddings()
+    for _ in range(20):
+        model.update(thinned(data, 0.05))
+    assert cosine_similarity(model.embeddings(), z).mean() > 0.9
+    assert cosine_similarity(model.update(data).embeddings(), z).min() > 0.999
+
+
+@pytest.mark.parametrize("size", [100, 400], ids=["a quarter as large", "as large"])
+def test_a_new_component_is_embedded_about_as_in_a_fresh_fit(model_type, size):
+    old, new = (planted_graph(count, num_classes=4, homophily=0.85) for count in (400, size))
+    edges = torch.cat([old.edge_index, new.edge_index + 400], dim=1)
+    data, options = Data(edge_index=edges, num_nodes=400 + size), unsupervised(model_type)
+    model = model_type(first(data, 400), 16, **options).fit()
+    z = model.embeddings()
+    now, fresh = model.update(data).embeddings(), model_type(data, 16, **options).fit().embeddings()
+    assert probe(now[400:], new.y) > probe(fresh[400:], new.y) - 0.05
+    assert model.test(z, old.y, now[:400], old.y) > model.test(z, old.y, z, old.y) - 0.05
+
+
+@pytest.mark.parametrize("features", [False, True])
+@pytest.mark.parametrize("start", ["20 nodes", "no edges"])
+def test_a_poor_start_is_outgrown(model_type, start, features):
+    data = planted_graph(400, num_classes=4, homophily=0.7, num_features=30, signal=0.3)
+    data.train_mask = torch.arange(400) % 7 == 0
+    data = data if features else without_features(data)
+    begun = first(data, 20) if start == "20 nodes" else thinned(data, 1)
+    grown, fresh = model_type(begun, 16).fit().update(data), model_type(data, 16).fit()
+    assert probe(grown.embeddings(), data.y) > probe(fresh.embeddings(), data.y) - 0.05 > 0.8
+
+
+def test_a_graph_that_grows_little_by_little_is_outgrown_too():
+    data = without_features(planted_graph(600, homophily=0.7))
+    model = DANRLANE(first(data, 100), 16).fit()
+    for count in range(125, 601, 25):
+        model.update(first(data, count))
+    assert probe(model(), data.y) > probe(DANRLANE(data, 16).fit()(), data.y) - 0.05 > 0.8
+
+
+def other_graph(kind, data):
+    changes = {
+        "only the new edges": {"edge_index": torch.randint(300, (2, 100)), "edge_weight": None},
+        "renumbered": {"edge_index": torch.randperm(300)[data.edge_index]},
+        "features are": {"x": 100 * data.x},
+        "weights of its edges": {"edge_weight": torch.full((data.num_edges,), 60.0)},
+    }
+    return data.clone().update(changes[kind])
+
+
+def test_another_graph_is_refused_by_its_sign_unless_forced(build, data):
+    data = AttributeEnhancedAdjacency()(data)
+    model = fitted(build, data, 1)
+    z = model.embeddings()
+    for sign in ("only the new edges", "renumbered", "features are", "weights of its edges"):
+        with pytest.raises(ValueError, match=f"{sign}.*force=True"):
+            model.update(other_graph(sign, data))
+    assert torch.equal(model.embeddings(), z)
+    renumbered = other_graph("renumbered", data)
+    model.update(renumbered, force=True).update(renumbered)
+    with pytest.raises(ValueError, match="renumbered"):
+        model.update(data)
+
+
+@pytest.mark.parametrize("name", ["x", "edge_weight"])
+def test_a_forced_change_of_unit_costs_nothing(model_type, name):
+    data = planted_graph(400, num_classes=4, homophily=0.5, num_features=20, signal=0.5)
+    data.train_mask, data.edge_weight = torch.arange(400) % 7 == 0, torch.ones(data.num_edges)
+    model = seeded(model_type, data, 16).fit()
+    before = probe(model.embeddings(), data.y)
+    data[name] = 60 * data[name]
+    assert probe(model.update(data, force=True).embeddings(), data.y) > before - 0.05
+
+
+def test_the_constructors_mask_outlasts_updates_and_files(data, tmp_path):
+    own = torch.arange(50, 110)
+    MMDW(first(data, 280), 8, train_mask=own).fit(1).save(tmp_path / "model")
+    model = MMDW.load(tmp_path / "model")
+    assert torch.equal(model.update(data).labelled, own)
+    model.update(data, train_mask=torch.arange(50, 120))
+    assert torch.equal(model.update(data).labelled, torch.arange(50, 120))

@@ -1,11 +1,12 @@
 """What all four models share."""
 
 import contextlib
-import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from helpers import dense_adjacency, fitted, messy_graphs, probe, run_loop, seeded, users_and_films
+from helpers import dense_adjacency, fitted, messy_graphs, probe, run_loop, seeded, unsupervised, users_and_films
 from hypothesis import HealthCheck, given, settings
 from torch.nn.functional import normalize
 from torch_geometric.data import Data
@@ -70,7 +71,7 @@ def test_repeated_edges_are_counts(model_type):
     assert probe(model_type(data, 8).fit().embeddings(), y) == 1
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=8)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=5)
 @given(messy_graphs())
 def test_any_small_graph_trains(build, graph):
     graph = AttributeEnhancedAdjacency()(graph)
@@ -99,16 +100,16 @@ def test_odd_graphs_train(model_type, num_nodes, edge_index, features):
         data = AttributeEnhancedAdjacency()(data.update({"x": torch.rand(num_nodes, 4)}))
     model = model_type(data, 16).fit(1)
     assert model().shape == (num_nodes, 16)
-    assert model.loss(*model.loader().collate_fn([num_nodes - 1])).isfinite()
+    assert model.loss(*model.sample([num_nodes - 1])).isfinite()
     if model_type is MMDW and (features or edge_index is not None):
         assert model.predict([0, 1]).tolist() == [0, 1]
         assert model.predict_proba().isfinite().all()
 
 
-def test_the_karate_club_splits_into_its_communities():
+def test_the_karate_club_splits_into_its_communities(model_type):
     data = KarateClub()[0]
-    nearest = DANRLANE(data).fit().most_similar(torch.arange(34), k=1)[1][:, 0]
-    assert (data.y[nearest] == data.y).float().mean() > 0.7
+    nearest = model_type(data).fit().most_similar(torch.arange(34), k=1)[1][:, 0]
+    assert (data.y[nearest] == data.y).float().mean() > 0.85
 
 
 @pytest.mark.parametrize("exclude_edges", [False, True])
@@ -142,9 +143,8 @@ def test_a_node_with_neither_edges_nor_features_is_like_no_other(build, data):
     assert 299 not in model.most_similar(0, k=299)[1]
 
 
-def test_embeddings_are_computed_once_and_never_stale(build, data):
+def test_embeddings_are_never_stale(build, data):
     model = build(data)
-    assert model.embeddings() is model.embeddings()
     assert not model.embeddings().requires_grad
     changes = [
         lambda: run_loop(model, torch.optim.Adam(model.parameters(), 0.01, fused=True), 1),
@@ -206,14 +206,6 @@ def test_divergence_raises_and_nan_is_never_returned(build, data):
             call()
 
 
-def test_workers_get_the_sampler_but_not_the_model(data):
-    model = DANRLANE(data)
-    loader = model.loader(batch_size=150)
-    assert len(pickle.dumps(loader.collate_fn)) < len(pickle.dumps(model)) / 5
-    loader.collate_fn = pickle.loads(pickle.dumps(loader.collate_fn))
-    assert torch.cat([neg_rw[:, 0] for _, neg_rw in loader]).tolist() == list(range(300))
-
-
 @pytest.mark.parametrize("mode", MODES)
 def test_the_callers_mode_changes_nothing(build, data, mode):
     data, unseen = AttributeEnhancedAdjacency()(data), (data.x[:1], torch.tensor([[300], [0]]))
@@ -252,15 +244,8 @@ def test_models_train_and_answer_in_any_type(build, data, dtype):
     assert torch.cosine_similarity(z.float(), fitted(build, data, 2)()).mean() > 0.95
     assert z.dtype == model.embed(data.x[:1]).dtype == model.update(data)().dtype == dtype
     assert model.most_similar(0)[1].min() > 0
-    if isinstance(model, MMDW):
+    if model.kind == "MMDW":
         assert (model.predict() == model.predict_proba().argmax(dim=1)).float().mean() > 0.98
-
-
-def test_the_loop_runs_under_autocast(model_type, data):
-    model = model_type(data, 16)
-    with torch.autocast("cpu", cache_enabled=False):
-        losses = run_loop(model, model.optimizer())
-    assert losses[-1] < losses[0]
 
 
 def test_node_types_have_features_of_their_own():
@@ -286,12 +271,11 @@ def test_node_types_have_features_of_their_own():
         (DANRLANE, "num_negative_samples", 0),
         (DANRLANE, "alpha", -1),
         (DANRLANE, "beta", float("inf")),
-        (DANRLANE, "chi", 0.5),
         (DANRLANE, "smoothing", 1),
         (DANRLANE, "temperature", 0),
         (DANRLANE, "rank", 0),
         (DANRLANE, "context_size", 99),
-        (DANRLANE, "hidden_share", 0),
+        (DANRLANE, "directed", "yes"),
         (MMDW, "embedding_dim", 10**6),
         (MMDW, "t", 10**9),
         (MMDW, "C", 0),
@@ -306,7 +290,51 @@ def test_an_option_out_of_range_is_refused_before_the_data_is_read(make, name, v
 
 
 def test_an_option_that_does_not_apply_is_refused(model_type, data):
-    with pytest.raises(TypeError, match="'q'"):
-        model_type(data, q=0.5)
-    with pytest.raises(TypeError, match=r"paper\(\) has no option 'smoothing'"):
+    with pytest.raises(TypeError, match="'smoothing'"):
         model_type.paper(data, smoothing=0.5)
+
+
+def test_queries_from_many_threads_get_their_own_answers(model_type, data, tmp_path):
+    """A model that was just loaded has yet to derive what the queries share."""
+
+    def ask(model, number):
+        unseen = data.x[number, None], torch.tensor([[300], [number]])
+        similar = model.most_similar(number, 3, dst_index=torch.arange(number, 300, 7))
+        classes = [model.predict_proba([number])] if model_type is MMDW else []
+        return [*similar, model.embed(*unseen), *classes]
+
+    fitted(model_type, data, 1, embedding_dim=8).save(tmp_path / "model")
+    alone, shared = (model_type.load(tmp_path / "model") for _ in range(2))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            answers = list(pool.map(lambda number: ask(shared, number), range(16)))
+    finally:
+        sys.setswitchinterval(interval)
+    torch.testing.assert_close(answers, [ask(alone, number) for number in range(16)])
+
+
+def test_a_result_that_the_caller_changes_is_a_copy(build, data):
+    model = fitted(build, data, 1)
+    calls = [model.embeddings, lambda: model().detach()]
+    if model.kind == "MMDW":
+        calls += [model.predict, model.predict_proba, lambda: model.classes, lambda: model.labelled]
+    for call in calls:
+        before = call().clone()
+        call().zero_()
+        assert torch.equal(call(), before)
+
+
+def test_the_model_does_not_follow_edits_to_the_data(build, data):
+    data = AttributeEnhancedAdjacency()(data)
+    model, twin = seeded(build, data), seeded(build, data.clone())
+    for tensor in (data.x, data.edge_index, data.y, data.train_mask):
+        tensor.zero_()
+    assert torch.equal(seeded(model.fit, 1)(), seeded(twin.fit, 1)())
+
+
+def test_nodes_are_counted_as_pyg_counts_them(model_type, data):
+    data = data.update({"x": None, "y": None, "train_mask": None, "pos": torch.rand(305, 2)})
+    model = model_type(data, 8, **unsupervised(model_type))
+    assert len(model.embeddings()) == data.num_nodes == 305

@@ -12,7 +12,6 @@ from torch.nn.functional import normalize
 GATE_SPEED = 3.0  # The few gates cannot memorise edges,
 CHANGE_SPEED = 0.3  # and the linear map and the layers can.
 LAYER_SPEED = 0.1
-GSTIFF = 0.01
 
 
 class Encoder(torch.nn.Module):
@@ -59,8 +58,9 @@ class Encoder(torch.nn.Module):
 
     def penalty(self) -> Tensor:
         """Half the squared size of the changes."""
-        changes = [self.change, *list(self.layers)[-1:]]
-        return torch.stack([layer.weight.square().sum() for layer in changes] + [GSTIFF * p.square().sum() for p in self.gates.parameters()]).sum() / 2
+        changes = [layer.weight for layer in (self.change, *list(self.layers)[-1:])]
+        changes += [parameter / 10 for parameter in self.gates.parameters()]
+        return torch.stack([change.square().sum() for change in changes]).sum() / 2
 
     def drift(self, inputs: Tensor, z: Tensor) -> Tensor:
         """The mean squared distance of the embeddings ``z`` of ``inputs`` from their start."""

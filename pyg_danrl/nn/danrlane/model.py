@@ -15,27 +15,27 @@ from pyg_danrl.data.reader import read_graph
 from pyg_danrl.data.tensors import Device
 from pyg_danrl.data.unseen import Unseen
 from pyg_danrl.inputs.edges import pair_hash
-from pyg_danrl.inputs.propagation import gather
+from pyg_danrl.inputs.propagation import gather, own_block
 from pyg_danrl.inputs.start import SAMPLE_SIZE
 from pyg_danrl.nn.base import keywords
 from pyg_danrl.nn.danrlane.encoder import Encoder
 from pyg_danrl.nn.danrlane.losses import walk_losses
+from pyg_danrl.nn.danrlane.paper import PaperDANRLANE
+from pyg_danrl.nn.embedding import adam
 from pyg_danrl.nn.propagated import PropagatedModel
 from pyg_danrl.ops.linalg import least_squares
 from pyg_danrl.ops.modes import plain_mode
+from pyg_danrl.ops.ranks import Ranks
 from pyg_danrl.ops.walks import WalkSampler
 from pyg_danrl.progress import progress_bar, setting_up
 
 VALIDATION_SHARE = 0.2  # Of the hidden edges. They judge training, and are never trained on.
 MOST_VALIDATION_EDGES = 2000  # Their AUC is then steady enough.
-EDGES_PER_STEP = 60  # fit() takes at most one step for so many hidden edges: about three passes.
+EDGES_PER_STEP = 60  # fit() takes at most one step for so many hidden edges: about three passes,
+FEWEST_STEPS, MOST_STEPS = 10, 300  # within these limits.
 CHECK_EVERY = 10  # Steps between looks at the validation score.
 PLENTY_OF_EDGES = 3000  # With fewer hidden ones, the regulariser grows stronger.
 DRIFT_WEIGHT = 100.0  # Links alone would trade away what classes need.
-OVR: dict = {}
-MAXS = 300
-MINS = 10
-LR = 0.01
 
 
 class DANRLANE(PropagatedModel):
@@ -110,7 +110,7 @@ class DANRLANE(PropagatedModel):
         device: Device = None,
         progress: bool = True,
     ) -> None:
-        options = keywords(locals()) | OVR
+        options = keywords(locals())
         check_options(options, p, q)
         with plain_mode(), setting_up(progress):
             graph = read_graph(data, directed=directed, device=device)
@@ -121,10 +121,8 @@ class DANRLANE(PropagatedModel):
             self._begin(self._set_up(graph))
 
     @staticmethod
-    def paper(data: Data, embedding_dim: int = 128, **options: Any) -> Any:
+    def paper(data: Data, embedding_dim: int = 128, **options: Any) -> PaperDANRLANE:
         """The published model: a ``PaperDANRLANE`` with these arguments."""
-        from pyg_danrl.nn.danrlane.paper import PaperDANRLANE
-
         return PaperDANRLANE(data, embedding_dim, **options)
 
     @plain_mode()
@@ -161,10 +159,8 @@ class DANRLANE(PropagatedModel):
         check_integer("steps", 0 if steps is None else steps, 0)
         check_integer("batch_size", batch_size, 1)
         check_number("lr", lr, above=True)
-        if distributed:
-            from pyg_danrl.ops.ranks import Ranks
         with self._at_full_precision(), Ranks(self) if distributed else nullcontext() as ranks:
-            self._train(steps, batch_size, lr * LR / 0.01, progress, ranks)
+            self._train(steps, batch_size, lr, progress, ranks)
         self._derived.pop("view", None)  # It is as large as the inputs themselves.
         return self
 
@@ -182,7 +178,7 @@ class DANRLANE(PropagatedModel):
         with self._at_full_precision(), self._draft() as model:
             graph = model._follow(data, force)
             if model._has_outgrown_set_up():
-                model._begin(model._set_up(graph, self._embeddings))
+                model._begin(model._set_up(graph, self._embeddings).to(self.log_scale.dtype))
                 model.fit(None if self.history else 0, progress=False)
                 model.history[:0] = self.history
             else:
@@ -190,18 +186,14 @@ class DANRLANE(PropagatedModel):
         return self
 
     def _begin(self, start: Tensor) -> None:
-        self._build_layers()
-        for layer in (self.encoder, self.decoder):
-            layer.to(start)
-        self.log_scale.data = self.log_scale.to(start)
-        self.encoder.start.copy_(start)
+        self._build_layers_from(start)
         self.reset_parameters()
 
     def _build_layers(self) -> None:
         dim, options = self.embedding_dim, self.options
         widths = list(self.widths.values())
         self.encoder = Encoder(widths, dim, options["hidden_channels"], options["activation"])
-        self.decoder = torch.nn.Linear(dim, self.widths[self._target_block], bias=False)
+        self.decoder = torch.nn.Linear(dim, self.widths[own_block(self.widths)], bias=False)
         self.log_scale = torch.nn.Parameter(torch.zeros(1))
 
     def _encode(self, nodes: Tensor) -> Tensor:
@@ -247,13 +239,9 @@ class DANRLANE(PropagatedModel):
         alpha, beta, gamma = (self.options[name] for name in ("alpha", "beta", "gamma"))
         return {"skip_gram": 1.0, "autoencoder": alpha, "first_order": beta, "regularizer": gamma}
 
-    @property
-    def _target_block(self) -> str:
-        return "features" if "features" in self.widths else "structure"
-
     def _rows_of_r(self, nodes: Tensor) -> Tensor:
         """cosine(x) is U Uᵀ for the components U, so a row of U stands for a row of it."""
-        return self._view[self._target_block][nodes]
+        return self._view[own_block(self.widths)][nodes]
 
     def _roles(self, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """Whether each edge is hidden, and whether it is one of the validation edges among those."""
@@ -261,12 +249,13 @@ class DANRLANE(PropagatedModel):
         hashes = pair_hash(source, target, holdout.seed)
         return hashes < holdout.share, hashes < VALIDATION_SHARE * holdout.share
 
-    def _train(self, steps: int | None, batch_size: int, lr: float, progress: bool, ranks: Any) -> None:
+    def _train(self, steps: int | None, batch_size: int, lr: float, progress: bool, ranks: Ranks | None) -> None:
         is_validation = self._roles(*self._hidden_edges)[1]
         edges = self._hidden_edges[:, ~is_validation].cpu()
         validate = self._validator(self._hidden_edges[:, is_validation][:, :MOST_VALIDATION_EDGES])
-        most = min(max(edges.size(1) // EDGES_PER_STEP, MINS), MAXS) if steps is None else steps
-        optimizer, records = self.optimizer(lr), []
+        most = min(max(edges.size(1) // EDGES_PER_STEP, FEWEST_STEPS), MOST_STEPS)
+        most = most if steps is None else steps
+        optimizer, records = adam(self.parameters(), lr), []
         best_score, best_step, best = validate(), 0, copy.deepcopy(list(self.parameters()))
         try:
             for step in progress_bar(most, "Training", progress):
@@ -275,6 +264,7 @@ class DANRLANE(PropagatedModel):
                     loss = self._total(terms)
                     optimizer.zero_grad()
                     loss.backward()
+                self._make_gradients_dense()
                 if ranks:
                     ranks.average_gradients(self.parameters())
                 optimizer.step()
@@ -303,10 +293,11 @@ class DANRLANE(PropagatedModel):
     def _validator(self, edges: Tensor) -> Callable[[], float]:
         """A function that gives the AUC of these edges against random pairs."""
         others = torch.randint(self.num_nodes, (2, 256), device=edges.device)
-        inputs = gather(self._view, torch.cat([*edges, *others])).float()
+        parts = [*edges, *others]
+        inputs = gather(self._view, torch.cat(parts)).float()
 
         def validate() -> float:
-            source, target, left, right = self.encoder(inputs).split([edges.size(1)] * 2 + [256] * 2)
+            source, target, left, right = self.encoder(inputs).split([len(part) for part in parts])
             unlinked = (left @ right.T).flatten()[::7].sort().values
             beaten = torch.searchsorted(unlinked, (source * target).sum(dim=1))
             return float(beaten.sum() / max(len(beaten) * len(unlinked), 1))

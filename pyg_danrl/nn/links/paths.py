@@ -1,94 +1,78 @@
-"""Counts of short paths from a block of sources, at a cost that follows their neighbourhoods."""
+"""Which paths may join a source to a target."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+from itertools import pairwise
 
-import torch
-from torch import Tensor
-from torch.nn.functional import pad
+from pyg_danrl.data.graph import Graph, Relation
+from pyg_danrl.nn.links.steps import forms
 
-from pyg_danrl.ops.matrix import Sparse, positions
-from pyg_danrl.ops.search import largest
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """A matrix that a path can follow, from its rows to its columns."""
-
-    matrix: Sparse
-    transposed: Sparse
-    reverse: str  # The name of the step that goes the other way.
-    ends: tuple[str | None, str | None]  # The types of a HeteroData that it joins.
-
-    @cached_property
-    def compact(self) -> tuple[Tensor, Tensor, Sparse]:
-        """The nodes that it leaves, those that it reaches, and its transpose among those."""
-        reached = self.transposed.counts.nonzero()[:, 0]
-        left, rows = self.transposed.select(reached).compact()
-        return left, reached, rows
+# A path is spelt with a letter for each step, and a capital steps backwards. P is the predicted
+# relation, and S is one of its forms or another relation.
+OWN_PATHS = "pp pP Pp PP ppP Ppp"
+FORM_PATHS = "s S sS ss Ss sPp pPs"
+OTHER_PATHS = "s sS sp ps sSp psS sPp pPs"
+POWERS = ((0.5, 0.5), (1.0, 1.0))  # For the path through shared targets, which matters most.
+POWERS2 = (0.0, 1.0)
 
 
-@dataclass(frozen=True, eq=False)
-class Reach:
-    """A number for each source at each of ``nodes``, and 0 at all other nodes."""
+@dataclass(frozen=True)
+class Path:
+    """Steps by name. Each node on the way divides the count by a power of its degree."""
 
-    nodes: Tensor  # Sorted.
-    values: Tensor  # [len(nodes), num_sources]
-    num_nodes: int
+    steps: tuple[str, ...]
+    powers: tuple[float, ...] = ()
 
-    @classmethod
-    def of_rows(cls, rows: Sparse) -> Self:
-        nodes, used = rows.compact()
-        values = rows.value.new_zeros(len(nodes), rows.shape[0])
-        return cls(nodes, values.index_put_((used.col, used.row), rows.value), rows.num_cols)
+    def __str__(self) -> str:
+        route = " → ".join(self.steps)
+        if all(power == 0.5 for power in self.powers):
+            return route
+        return f"{route} (degree power {', '.join(f'{power:g}' for power in self.powers)})"
 
-    def follow(self, step: Step, factors: Tensor, targets: Tensor | None = None) -> "Reach":
-        """One step further, with each node left weighted by its factor.
-
-        With ``targets``, the result need only be right at those. It reads the edges of whichever
-        side has fewer, or all edges if picking those would cost more.
-        """
-        pushed = _num_entries(step.matrix, self.nodes)
-        pulled = len(step.matrix.col) if targets is None else _num_entries(step.transposed, targets)
-        if 8 * min(2 * pushed, pulled) > len(step.matrix.col):
-            left, nodes, rows = step.compact
-            values = self._at_nodes(left) * factors[left, None]
-            return Reach(nodes, rows @ values, self.num_nodes)
-        if targets is not None and pulled < 2 * pushed:
-            nodes, rows = targets, step.transposed.select(targets).only_columns(self.nodes)
-        else:
-            rows = step.matrix.select(self.nodes)
-            nodes, rows = rows.compact() if targets is None else (targets, rows.only_columns(targets))
-            rows = rows.T
-        rows = rows.with_values(rows.value * factors[self.nodes][rows.col])
-        return Reach(nodes, rows @ self.values, self.num_nodes)
-
-    def at(self, source: Tensor, target: Tensor) -> Tensor:
-        """The number of each pair of a source's place and a node."""
-        if len(self.nodes) == 0:
-            return self.values.new_zeros(len(source))
-        places = positions(target, self.nodes, self.num_nodes)
-        entries = places.clamp(min=0) * self.values.size(1) + source
-        return self.values.flatten().index_select(0, entries) * (places >= 0)
-
-    def best(self, k: int, factors: Tensor, barred: Sparse | None = None) -> tuple[Tensor, Tensor]:
-        """Each source's ``k`` largest numbers times ``factors``, and their nodes or else -1."""
-        values = torch.empty_like(self.values.T, memory_format=torch.contiguous_format)
-        values.copy_(self.values.T).mul_(factors[self.nodes])
-        if barred is not None:
-            barred = barred.only_columns(self.nodes)
-            values[barred.row, barred.col] = 0
-        values, places = largest(values, k)
-        return values, pad(self.nodes, (0, 1))[places].where(values > 0, -1)
-
-    def _at_nodes(self, nodes: Tensor) -> Tensor:
-        if nodes is self.nodes or torch.equal(nodes, self.nodes):
-            return self.values
-        places = positions(self.nodes, nodes, self.num_nodes)
-        values = self.values.new_zeros(len(nodes) + 1, self.values.size(1))
-        return values.index_copy_(0, places.where(places >= 0, len(nodes)), self.values)[:-1]
+    def mirrored(self, reverses: dict[str, str]) -> "Path":
+        """The same path, from the target to the source."""
+        return Path(tuple(reverses[name] for name in self.steps[::-1]), self.powers[::-1])
 
 
-def _num_entries(matrix: Sparse, rows: Tensor) -> int:
-    return int((matrix.rowptr[rows + 1] - matrix.rowptr[rows]).sum())
+def choose_paths(graph: Graph, predicted: Relation) -> tuple[Path, ...]:
+    """A fixed few for each relation, so that their number does not grow with its square."""
+    reverses, ends = {}, {}
+    for relation in graph.relations:
+        types = relation.edge_type[::2] if isinstance(relation.edge_type, tuple) else ("", "")
+        for _, name, reverse in forms(relation):
+            reverses |= {name: reverse, reverse: name}
+            ends |= {name: types, reverse: types[::-1]}
+    own, back = predicted.name, reverses[predicted.name]
+
+    def spelt(words: str, step: str = own, power: float = 0.5) -> list[Path]:
+        names = {"p": own, "P": back, "s": step, "S": reverses[step]}
+        routes = [tuple(names[letter] for letter in word) for word in words.split()]
+        return [Path(route, (power,) * (len(route) - 1)) for route in routes]
+
+    def joins(path: Path) -> bool:
+        """Whether the types of a ``HeteroData`` fit, from the source's to the target's."""
+        types = [ends[back], *(ends[name] for name in path.steps), ends[back]]
+        return all(before[1] == after[0] for before, after in pairwise(types))
+
+    paths = [Path((own, back, own), powers) for powers in POWERS]
+    if predicted.directed:
+        paths += spelt("P") + spelt(OWN_PATHS)
+    else:
+        paths += [Path((own, own), (power,)) for power in POWERS2]
+    if predicted.events:  # Only a log repeats its edges.
+        paths += spelt("p")
+    for relation in graph.relations:
+        for form, name, reverse in forms(relation):
+            if form == "" and relation is not predicted:
+                paths += spelt(OTHER_PATHS, name) + spelt(OTHER_PATHS, reverse)
+            elif form and not (form == "weighted" and relation.matrix.is_uniform):
+                paths += spelt(FORM_PATHS, name)
+    if not predicted.directed:
+        paths += [path.mirrored(reverses) for path in paths]
+    if not predicted.events:
+        paths = [path for path in paths if not _is_known_edge(path, predicted)]
+    return tuple(filter(joins, dict.fromkeys(paths)))
+
+
+def _is_known_edge(path: Path, predicted: Relation) -> bool:
+    """Training never meets such a pair, since no hidden edge is also a visible one."""
+    return any(path.steps == (name,) for _, name, _ in forms(predicted))

@@ -5,18 +5,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import Linear, Sequential, SiLU
-from torch.nn.functional import binary_cross_entropy_with_logits, normalize
+from torch.nn.functional import binary_cross_entropy_with_logits, normalize, softplus
 
 from pyg_danrl.nn.embedding import adam
 from pyg_danrl.nn.links.training_pairs import TrainingPairs
 
 WIDTHS = (64, 32)  # Every candidate passes through, so it is small.
 LARGEST_INPUT = 6.0  # Standard deviations. Further out, a network can say anything.
+SAMPLE_SIZE = 50_000  # Pairs from which the signals' means and spreads are taken.
 SOURCES_PER_STEP = 48
 EPOCHS = 6
 MOST_STEPS = 400
 LEARNING_RATE = 0.01
-DECAY = 0.0
+NEVER = -50.0  # The logit of the pairs that do not count.
 BCE = 1.0
 POW = 0.5
 
@@ -43,63 +44,75 @@ class Ranker(torch.nn.Module):
     centre: Tensor
     scale: Tensor
 
-    def __init__(self, num_signals: int) -> None:
+    def __init__(self, names: list[str]) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.zeros(num_signals))
-        self.register_buffer("scale", torch.ones(num_signals))
-        self.direct = Linear(num_signals, 1)
-        self.layers = Sequential(Linear(num_signals, WIDTHS[0]), SiLU(), Linear(*WIDTHS), SiLU(), Linear(WIDTHS[1], 1))
+        self.names, width = names, max(len(names), 1)
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        self.direct = Linear(width, 1)
+        self.layers = Sequential(
+            Linear(width, WIDTHS[0]), SiLU(), Linear(*WIDTHS), SiLU(), Linear(WIDTHS[1], 1)
+        )
 
     def forward(self, signals: Tensor) -> Tensor:
-        inputs = ((signals - self.centre) * self.scale).clamp(-LARGEST_INPUT, LARGEST_INPUT).to(self.scale)
+        inputs = ((signals - self.centre) * self.scale).clamp(-LARGEST_INPUT, LARGEST_INPUT)
+        inputs = inputs.to(self.scale.dtype)
         return (self.direct(inputs) + self.layers(inputs))[..., 0].float()
 
-    def fit(self, pairs: TrainingPairs, names: list[str]) -> None:
-        """It starts as a sum of the paths and cosines, which is all that a tiny graph gets."""
-        usual = self.scale.new_tensor(["→" in name or "cosine" in name for name in names])
+    def fit(self, pairs: TrainingPairs) -> None:
+        self._begin(pairs)
+        steps = min(EPOCHS * len(pairs) // SOURCES_PER_STEP, MOST_STEPS)
+        optimizer, device = adam(self.parameters(), LEARNING_RATE), pairs.weight.device
+        for step in range(steps):
+            optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / steps))
+            batch = pairs[torch.randint(len(pairs), (SOURCES_PER_STEP,), device=device)]
+            with torch.enable_grad():
+                self._loss(batch, batch.weight / pairs.weight.mean()).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    def explain(self, pairs: TrainingPairs) -> Explanation:
+        if not (pairs.num_new.any() and pairs.is_offered.any()):
+            return Explanation(torch.nan, "", torch.nan, {})
+        recalls = map(pairs.recall, pairs.signals.unbind(dim=2))
+        best, best_recall = max(zip(self.names, recalls, strict=True), key=lambda item: item[1])
+        with torch.enable_grad():
+            signals = pairs.signals[pairs.is_offered].requires_grad_()
+            (slopes,) = torch.autograd.grad(self(signals).sum(), signals)
+        moves = (slopes * (signals.detach() - self.centre)).abs().mean(dim=0)
+        shares = zip(self.names, normalize(moves, p=1, dim=0).tolist(), strict=True)
+        importance = dict(sorted(shares, key=lambda item: -item[1]))
+        return Explanation(pairs.recall(self(pairs.signals)), best, best_recall, importance)
+
+    def _begin(self, pairs: TrainingPairs) -> None:
+        """Start as a sum of the paths and cosines, which is all that a tiny graph gets."""
+        rows = slice(None, None, pairs.offset.numel() // SAMPLE_SIZE + 1)
         counts = pairs.offset > -torch.inf
-        sample = pairs.signals[counts][:: int(counts.sum()) // 50_000 + 1]
-        spread = sample.std(dim=0, correction=0)
-        self.centre.copy_(sample.mean(dim=0))
-        self.scale.copy_((spread > 1e-4) / spread.clamp(min=1e-4))
+        if len(sample := pairs.signals[rows][counts[rows]]):
+            spread = sample.std(dim=0, correction=0)
+            self.centre.copy_(sample.mean(dim=0))
+            self.scale.copy_((spread > 1e-4) / spread.clamp(min=1e-4))
+        usual = self.scale.new_tensor(["→" in name or "cosine" in name for name in self.names])
         self.direct.weight.copy_(usual / usual.sum() * 1.5)
         self.direct.bias.fill_(((pairs.is_edge.sum() + 1) / (counts.sum() + 2)).log() - 1)
         for parameter in self.layers[-1].parameters():
             parameter.zero_()
 
-        steps = min(EPOCHS * len(pairs.weight) // SOURCES_PER_STEP, MOST_STEPS)
-        optimizer = torch.optim.AdamW(self.parameters(), LEARNING_RATE, weight_decay=DECAY, fused=True)
-        for step in range(steps):
-            optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / steps))
-            batch = pairs[torch.randint(len(pairs.weight), (SOURCES_PER_STEP,), device=usual.device)]
-            with torch.enable_grad():
-                optimizer.zero_grad()
-                self._loss(batch).backward()
-            optimizer.step()
-        self.zero_grad()
-
-    def _loss(self, pairs: TrainingPairs) -> Tensor:
+    def _loss(self, pairs: TrainingPairs, weight: Tensor) -> Tensor:
         """A softmax over each source's targets, and a logistic loss that makes probabilities."""
-        counts, is_edge = pairs.offset > -torch.inf, pairs.is_edge
-        logits = pairs.offset.clamp(min=-50).masked_scatter(counts, self(pairs.signals[counts]) + pairs.offset[counts])
-        logistic = binary_cross_entropy_with_logits(logits, is_edge.float(), pairs.weight[:, None], reduction="sum")
-        ranking = 0
-        for among in (counts, counts & ~pairs.is_known) if pairs.is_known.any() else (counts,):
-            crowd = logits.masked_fill(is_edge | ~among, -50).logsumexp(dim=1, keepdim=True)
-            edges = is_edge & among
-            # Recall counts sources and not edges, so each edge of a busy source counts for less.
-            ranking = ranking + (torch.nn.functional.softplus(crowd - logits) * edges / edges.sum(dim=1, keepdim=True).clamp(min=1) ** POW).sum()
-        return (ranking + BCE * logistic) / len(logits)
+        counts, labels = pairs.offset > -torch.inf, pairs.is_edge.float()
+        logits = self(pairs.signals[counts]) + pairs.offset[counts]
+        logits = torch.full_like(labels, NEVER).masked_scatter(counts, logits)
+        loss = BCE * binary_cross_entropy_with_logits(logits, labels, weight[:, None], reduction="sum")
+        loss += _ranking_loss(logits, pairs.is_edge)
+        if pairs.is_known.any():  # New targets are also ranked among themselves.
+            new_logits = logits.masked_fill(pairs.is_known, NEVER)
+            loss += _ranking_loss(new_logits, pairs.is_edge & ~pairs.is_known)
+        return loss / len(pairs)
 
-    def explain(self, pairs: TrainingPairs, names: list[str]) -> Explanation:
-        if not pairs.num_new.any():
-            return Explanation(torch.nan, "", torch.nan, {})
-        alone = dict(zip(names, map(pairs.recall, pairs.signals.unbind(dim=2)), strict=True))
-        with torch.enable_grad():
-            signals = pairs.signals[pairs.is_offered].requires_grad_()
-            (slopes,) = torch.autograd.grad(self(signals).sum(), signals)
-        moves = (slopes * (signals.detach() - self.centre)).abs().mean(dim=0)
-        shares = zip(names, normalize(moves, p=1, dim=0).tolist(), strict=True)
-        best = max(alone, key=alone.__getitem__)
-        importance = dict(sorted(shares, key=lambda item: -item[1]))
-        return Explanation(pairs.recall(self(pairs.signals)), best, alone[best], importance)
+
+def _ranking_loss(logits: Tensor, is_edge: Tensor) -> Tensor:
+    negatives = logits.masked_fill(is_edge, NEVER).logsumexp(dim=1, keepdim=True)
+    losses = (softplus(negatives - logits) * is_edge).sum(dim=1)
+    # Recall counts sources and not edges, so each edge of a busy source counts for less.
+    return (losses / is_edge.sum(dim=1).clamp(min=1) ** POW).sum()

@@ -1,125 +1,122 @@
 """What is known of a pair of nodes: the paths between them, their likeness and their degrees."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import pairwise
 from operator import add
-from typing import Any, Self, TypeAlias
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from pyg_danrl.data.graph import Graph, Relation
+from pyg_danrl.data.graph import Graph
 from pyg_danrl.data.unseen import Unseen
-from pyg_danrl.inputs.features import FeatureBasis, components
-from pyg_danrl.inputs.propagation import Inputs
-from pyg_danrl.inputs.start import SAMPLE_SIZE, starting_embeddings
-from pyg_danrl.nn.links.paths import Reach, Step
-from pyg_danrl.nn.links.steps import Path, choose_paths, find_steps, mirrored, unseen_rows
-from pyg_danrl.ops.linalg import least_squares, right_singular_vectors
-from pyg_danrl.ops.matrix import Matrix, Sparse, inverse, positions, row_blocks
-from pyg_danrl.ops.search import InvertedFile
+from pyg_danrl.nn.links.paths import Path
+from pyg_danrl.nn.links.reach import Reach
+from pyg_danrl.nn.links.steps import Step, find_steps, unseen_rows
+from pyg_danrl.nn.links.vectors import RANKS, Embeddings, Features, LowRank
+from pyg_danrl.ops.matrix import Sparse, inverse, row_blocks
 
-Options: TypeAlias = dict[str, Any]
+Columns: TypeAlias = dict[str, Tensor]  # Each signal by name, with a value for each pair.
 
-RANKS = (16, 64, 256)  # Of the low-rank approximations. Graphs differ in which serves best.
-LOW_RANK_ENTRIES = 2**24  # Nodes times the largest rank, which bounds their cost.
 SMALL_COUNT = 1e-3  # Added before a logarithm, so that a first path stands out.
-SVD_ITERS = 5
-BLOCK_ENTRIES = 2**23
-DROP = ()
+BLOCK_ENTRIES = 2**23  # In the dense array of what a block of sources reaches.
+NEIGHBOR_SAMPLE = 16  # Neighbours whose sparse features stand for all of a node's.
 
 
 @dataclass(frozen=True, eq=False)
 class Sources:
     """A block of sources. They need not be in the graph: their rows say all."""
 
-    rows: dict[str, Sparse]  # Of each step.
-    vectors: dict[str, Tensor]
-    sparse_features: Sparse | None
     nodes: Tensor  # Unseen ones count up from the graph's number of nodes.
-    reaches: dict[Path, Reach] = field(default_factory=dict)
-
-    def barred(self, step: str, exclude_edges: bool) -> Sparse:
-        """A row for each source that holds the source itself, and maybe its known targets."""
-        known = self.rows[step]
-        itself = Sparse.one_hot(self.nodes, known.num_cols).filter(self.nodes < known.num_cols)
-        return itself + known if exclude_edges else itself
+    node_type: Tensor
+    rows: dict[str, Sparse]  # Of each step.
+    z: Tensor
+    features: Features
+    reaches: dict[Path, Reach] = field(default_factory=dict)  # Those counted so far.
 
 
-@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Pairs of a place in a block of sources, and a node."""
+
+    def __init__(self, source: Tensor, target: Tensor, num_nodes: int) -> None:
+        self.source, self.target = source, target
+        self.targets, distinct = Sparse.one_hot(target, num_nodes).compact()
+        self.place = distinct.col  # Of each target, among the distinct ones.
+
+    def dot(self, left: Tensor, right: Tensor) -> Tensor:
+        """``left`` has a row for each source, and ``right`` one for each distinct target."""
+        if len(left) * len(right) < 32 * len(self.source):  # A product outruns a gather.
+            return self.pick(right.float() @ left.T)
+        products = left.new_empty(len(self.source))
+        for part in row_blocks(len(products), left.size(1), 2**18):
+            rows = left.index_select(0, self.source[part])
+            products[part] = rows.mul_(right.index_select(0, self.place[part])).sum(dim=1)
+        return products
+
+    def pick(self, table: Tensor) -> Tensor:
+        """From a row for each distinct target, with a column for each source."""
+        return table.flatten().index_select(0, self.place * table.size(1) + self.source)
+
+
 class Signals:
-    """The signals of the pairs in one graph, for its relation at ``predicted``."""
+    """The signals of one graph's pairs, in its relation at ``predicted``."""
 
-    graph: Graph
-    predicted: int
-    paths: tuple[Path, ...]
-    vectors: dict[str, Tensor]  # The embeddings and any feature components, as unit rows.
-    sparse_features: Sparse | None  # Scaled. They say more than their components do.
-    feature_map: Tensor | None  # Predicts an embedding from the components, for unseen nodes.
-    singular_vectors: Tensor  # The right ones of the normalised relation.
-    index: InvertedFile  # Of the embeddings.
-
-    @classmethod
-    def fit(cls, graph: Graph, predicted: int, basis: FeatureBasis | None, options: Options) -> Self:
-        paths = tuple(choose_paths(graph, graph.relations[predicted], find_steps(graph)))
-        return cls._build(graph, predicted, paths, *_features(graph.x, graph.node_type, basis), options)
-
-    def on(self, graph: Graph, options: Options, basis: FeatureBasis | None = None) -> Self:
-        """The same signals in another graph. With a ``basis``, it reads that graph's features."""
-        features = self.vectors.get("features"), self.sparse_features
-        features = _features(graph.x, graph.node_type, basis) if basis else features
-        return self._build(graph, self.predicted, self.paths, *features, options)
-
-    @classmethod
-    def _build(
-        cls,
+    def __init__(
+        self,
         graph: Graph,
         predicted: int,
         paths: tuple[Path, ...],
-        features: Tensor | None,
-        sparse_features: Sparse | None,
-        options: Options,
-    ) -> Self:
-        graph = replace(graph, x=None)
-        inputs = Inputs.fit(graph, options["embedding_dim"], None, options["smoothing"], features)
-        z = starting_embeddings(graph, inputs, torch.float16)
-        vectors = {"embedding": z} | ({} if features is None else {"features": features})
-        some = slice(None, None, len(z) // SAMPLE_SIZE + 1)
-        feature_map = least_squares(inputs.features[some].float(), z[some].float(), ridge=1) if features is not None else None
-        right = _singular_vectors(graph.relations[predicted])
-        return cls(graph, predicted, paths, vectors, sparse_features, feature_map, right, InvertedFile.fit(z))
+        features: Features,
+        embeddings: Embeddings,
+        low_rank: LowRank,
+    ) -> None:
+        self.graph, self.relation, self.paths = graph, graph.relations[predicted], paths
+        self.features, self.embeddings, self.low_rank = features, embeddings, low_rank
+        self.steps = find_steps(graph, {name for path in paths for name in path.steps})
+        self.step = self.steps[self.relation.name]
+        ways = [r.matrix for r in graph.relations]
+        ways += [r.matrix.T for r in graph.relations if r.directed]
+        self.degree = reduce(add, (way.counts for way in ways)).float()  # In all relations.
+        self._dampings: dict[float, Tensor] = {}
 
     @property
-    def relation(self) -> Relation:
-        return self.graph.relations[self.predicted]
+    def names(self) -> list[str]:
+        node = self.graph.node_type.new_zeros(1)
+        return list(self.measure(self.sources(node), node, node))
 
     @cached_property
-    def steps(self) -> dict[str, Step]:
-        """Those that the paths use."""
-        return find_steps(self.graph, {name for path in self.paths for name in path.steps})
+    def block_size(self) -> int:
+        """So many sources' neighbourhoods together fit a dense array."""
+        reached = float(self.degree.square().mean()) + 1000
+        size = max(BLOCK_ENTRIES / len(self.degree), (BLOCK_ENTRIES / reached) ** 0.5)
+        return min(max(int(size) // 16 * 16, 16), 512)
 
     @cached_property
-    def degree(self) -> Tensor:
-        """Each node's number of neighbours, in all relations and both directions."""
-        return sum(r.matrix.counts + (r.matrix.T.counts if r.directed else 0) for r in self.graph.relations).float()
+    def any_step(self) -> Step | None:
+        """Along any relation either way, unless the predicted one and its reverse say it all."""
+        key = self.relation.edge_type
+        two_types = isinstance(key, tuple) and key[0] != key[2]
+        if len(self.graph.relations) == 1 and (two_types or not self.relation.directed):
+            return None
+        edges = self.graph.adjacency.pattern()
+        return Step(edges, edges)
 
     def sources(self, nodes: Tensor) -> Sources:
         rows = {name: step.matrix.select(nodes) for name, step in self.steps.items()}
-        vectors = {name: table[nodes].float() for name, table in self.vectors.items()}
-        return Sources(rows, vectors, self.sparse_features and self.sparse_features.select(nodes), nodes)
+        z, features = self.embeddings.z[nodes].float(), self.features.select(nodes)
+        return Sources(nodes, self.graph.node_type[nodes], rows, z, features)
 
-    def unseen_sources(self, unseen: Unseen, places: Tensor, basis: FeatureBasis | None) -> Sources:
-        rows = unseen_rows(self.graph, unseen, places)
+    def unseen_sources(self, unseen: Unseen, features: Features, places: Tensor) -> Sources:
+        rows, features = unseen_rows(self.graph, unseen, places), features.select(places)
         rows = {name: rows[name] for name in self.steps}
-        z, vectors = (reduce(add, rows.values()) @ self.vectors["embedding"]).float(), {}
-        x = unseen.x and unseen.x.select(places)
-        features, sparse_features = _features(x, unseen.node_type[places], basis)
-        if features is not None and self.feature_map is not None:
-            vectors["features"] = features.float()
-            z += vectors["features"] @ self.feature_map
-        return Sources(rows, {"embedding": normalize(z)} | vectors, sparse_features, places + self.graph.num_nodes)
+        z = self.embeddings.unseen(reduce(add, rows.values()).pattern(), features)
+        return Sources(places + self.graph.num_nodes, unseen.node_type[places], rows, z, features)
+
+    def damping(self, power: float) -> Tensor:
+        if power not in self._dampings:
+            self._dampings[power] = self.degree.clamp(min=1) ** -power
+        return self._dampings[power]
 
     def reach(self, sources: Sources, path: Path, targets: Tensor | None = None) -> Reach:
         """The path's counts from each source: to all nodes, or at least to ``targets``."""
@@ -129,139 +126,122 @@ class Signals:
             reach = Reach.of_rows(sources.rows[path.steps[0]])
         else:
             before = self.reach(sources, Path(path.steps[:-1], path.powers[:-1]))
-            reach = before.follow(self.steps[path.steps[-1]], self.damping(path.powers[-1]), targets)
+            step, damping = self.steps[path.steps[-1]], self.damping(path.powers[-1])
+            reach = before.follow(step, damping, targets)
         if targets is None:
             sources.reaches[path] = reach
         return reach
 
-    def search_steps(self, sources: Sources) -> tuple[Reach, Reach]:
-        """What one and two steps of any kind reach."""
-        name, step = self.relation.name, self.steps[self.relation.name]
-        if self._any_step is None:
-            return self.reach(sources, Path((name,))), self.reach(sources, Path((name, step.reverse), (0.5,)))
-        first = Reach.of_rows(reduce(add, sources.rows.values()))
-        return first, first.follow(self._any_step, self.damping(0.5))
-
-    @cached_property
-    def _any_step(self) -> Step | None:
-        """The sum of all steps, unless the predicted one and its reverse say it all."""
-        ends = self.steps[self.relation.name].ends
-        if len(self.steps) == 1 + (ends[0] != ends[1]):
-            return None
-        matrix = reduce(add, sorted((step.matrix for step in self.steps.values()), key=lambda m: len(m.col)))
-        return Step(matrix, matrix, "", (None, None))
-
-    @cached_property
-    def block_size(self) -> int:
-        """So many sources' neighbourhoods together fit a dense array."""
-        reached = float(self.degree.square().mean()) + 1000
-        size = max(BLOCK_ENTRIES / len(self.degree), (BLOCK_ENTRIES / reached) ** 0.5)
-        return min(max(int(size) // 16 * 16, 16), 512)
-
-    def damping(self, power: float) -> Tensor:
-        if power not in self._dampings:
-            self._dampings[power] = self.degree.clamp(min=1) ** -power
-        return self._dampings[power]
-
-    def measure(self, sources: Sources, source: Tensor, target: Tensor) -> dict[str, Tensor]:
-        """Each signal by name, for pairs of a place in ``sources`` and a node.
-
-        In an undirected relation the two ends are told apart by degree, so order cannot matter.
-        """
-        targets = torch.zeros_like(self.degree, dtype=torch.bool).index_fill_(0, target, True).nonzero()[:, 0]
-        place = positions(target, targets, len(self.degree))
-
-        def dot(left: Tensor, right: Tensor) -> Tensor:
-            """``left`` has a row for each source, and ``right`` one for each of ``targets``."""
-            if len(left) * len(right) < 32 * len(source):  # A product outruns a gather.
-                return (right.float() @ left.T).flatten()[place * len(left) + source]
-            parts = row_blocks(len(source), left.size(1), 2**18)
-            return torch.cat([left.index_select(0, source[p]).mul_(right.index_select(0, place[p])).sum(dim=1) for p in parts])
-
-        signals, mirrors = {}, []
-        for path in sorted(self.paths, key=lambda path: -len(path.steps)):  # Long ones leave their beginnings.
-            signals[str(path)] = (self.reach(sources, path, targets).at(source, target) + SMALL_COUNT).log()
-            mirrors.append((str(path), str(mirrored(path, self.steps))))
-
-        edges = sources.rows[self.relation.name]
-        mean = edges.scale(inverse(edges.row_sums()))
-        for name, table in self.vectors.items():
-            own, other = sources.vectors[name], table.index_select(0, targets)
-            signals[f"{name} cosine"] = dot(own, other)
-            ends = f"{name} of the source's neighbours", f"{name} of the target's neighbours"
-            signals[ends[0]] = dot((mean @ table).float(), other)
-            signals[ends[1]] = dot(own, self._neighbor_means[name].index_select(0, targets))
-            mirrors.append(ends)
-        if self.sparse_features and sources.sparse_features:
-            words = Reach.of_rows(sources.sparse_features)
-            products = self.sparse_features.select(targets).only_columns(words.nodes) @ words.values
-            signals["sparse feature cosine"] = products[place, source]
-
-        used, rows = edges.compact()
-        in_degree = self.steps[self.relation.name].transposed.counts.float()
-        left = rows @ (self.singular_vectors[used] * inverse(in_degree[used, None]).sqrt())
-        right = self.singular_vectors[targets] * in_degree[targets, None].sqrt()
-        total = 0
-        for low, high in pairwise((0, *RANKS)):
-            total = total + dot(left[:, low:high].contiguous(), right[:, low:high].contiguous()) if low < left.size(1) else total
-            signals[f"rank-{high} approximation"] = (100 * total).asinh()
-
+    def measure(self, sources: Sources, source: Tensor, target: Tensor) -> Columns:
+        """Each signal by name, for pairs of a place in ``sources`` and a node."""
+        pairs = Pairs(source, target, len(self.degree))
+        signals = self._path_counts(sources, pairs) | self._approximations(sources, pairs)
+        signals |= self._cosines(sources, pairs) | self._sparse_cosines(sources, pairs)
         for name, of_source in self._describe(sources.rows).items():
-            ends = f"the source's {name}", f"the target's {name}"
-            signals[ends[0]], signals[ends[1]] = of_source[source], self._descriptions[name][target]
-            mirrors.append(ends)
+            signals[f"the source's {name}"] = of_source[source]
+            signals[f"the target's {name}"] = self._descriptions[name][target]
+        return signals if self.relation.directed else self._oriented(signals, sources, pairs)
 
-        if not self.relation.directed:
-            degrees = edges.counts[source], in_degree[target]
-            swap = (degrees[0] > degrees[1]) | ((degrees[0] == degrees[1]) & (sources.nodes[source] > target))
-            for first, second in {tuple(sorted(pair)) for pair in mirrors if pair[0] != pair[1]}:
-                a, b = signals[first], signals[second]
-                signals[first], signals[second] = b.where(swap, a), a.where(swap, b)
-        return {k: v for k, v in signals.items() if not any(d in k for d in DROP)}
+    def _path_counts(self, sources: Sources, pairs: Pairs) -> Columns:
+        counts = {}
+        # Long paths come first, and leave their beginnings behind for the short ones.
+        for path in sorted(self.paths, key=lambda path: -len(path.steps)):
+            count = self.reach(sources, path, pairs.targets).at(pairs.source, pairs.target)
+            counts[str(path)] = (count + SMALL_COUNT).log()
+        return counts
 
-    def _describe(self, rows: dict[str, Sparse]) -> dict[str, Tensor]:
+    def _approximations(self, sources: Sources, pairs: Pairs) -> Columns:
+        left = sources.rows[self.relation.name] @ self.low_rank.left
+        total, signals = left.new_zeros(len(pairs.source)), {}
+        for low, high in pairwise((0, *RANKS)):
+            if low < left.size(1):
+                right = self.low_rank.right[:, low:high].index_select(0, pairs.targets)
+                total = total + pairs.dot(left[:, low:high].contiguous(), right)
+            signals[f"rank-{high} approximation"] = (100 * total).asinh()
+        return signals
+
+    def _cosines(self, sources: Sources, pairs: Pairs) -> Columns:
+        """Of the two ends, and of each end with the mean of the other's neighbours."""
+        mean, signals = _averaging(sources.rows[self.relation.name]), {}
+        of_sources = {"embedding": sources.z, "feature": sources.features.components.float()}
+        for name, (table, means) in self._tables.items():
+            own, other = of_sources[name], table.index_select(0, pairs.targets)
+            around = (mean @ table).float(), means.index_select(0, pairs.targets)
+            signals[f"{name} cosine"] = pairs.dot(own, other)
+            signals[f"{name} cosine of the source's neighbours"] = pairs.dot(around[0], other)
+            signals[f"{name} cosine of the target's neighbours"] = pairs.dot(own, around[1])
+        return signals
+
+    def _sparse_cosines(self, sources: Sources, pairs: Pairs) -> Columns:
+        """The same for the sparse features themselves."""
+        x, name = self.features.sparse, "sparse feature cosine"
+        if x.num_cols == 0:
+            return {}
+
+        def products(nodes: Tensor, other: Reach) -> Tensor:
+            return x.select(nodes).only_columns(other.nodes) @ other.values
+
+        own = Reach.of_rows(sources.features.sparse)
+        signals = {name: pairs.pick(products(pairs.targets, own))}
+        if not NEIGHBOR_SAMPLE:
+            return signals
+        edges = sources.rows[self.relation.name]
+        places = torch.arange(len(sources.nodes), device=x.device)
+        around = Reach.of_rows(_sample_mean(edges, places))
+        columns, rows = x.select(around.nodes).compact()
+        around = Reach(columns, rows.T @ around.values, x.num_cols)
+        signals[f"{name} of the source's neighbours"] = pairs.pick(products(pairs.targets, around))
+        neighbors, mean = _sample_mean(self.step.transposed, pairs.targets).compact()
+        signals[f"{name} of the target's neighbours"] = pairs.pick(mean @ products(neighbors, own))
+        return signals
+
+    def _describe(self, rows: dict[str, Sparse]) -> Columns:
         """Nodes' degrees along each step, and their neighbours' mean degree."""
-        described = {f"degree in {name}": (part.row_sums() + SMALL_COUNT * 100).log() for name, part in rows.items()}
-        edges = merged_rows = rows[self.relation.name]
-        back = rows[self.steps[self.relation.name].reverse]
-        totals = sum(part.with_values(self.degree[part.col].log1p()).row_sums() for part in (edges, back))
-        return described | {"neighbours' degree": totals * inverse((edges.counts + back.counts).float())}
+        described = {f"degree in {k}": (part.row_sums() + 0.1).log() for k, part in rows.items()}
+        ways = [rows[name] for name in dict.fromkeys([self.relation.name, self.step.reverse])]
+        totals = reduce(add, (way @ self._log_degree for way in ways))[:, 0]
+        counts = reduce(add, (way.counts for way in ways))
+        return described | {"neighbours' degree": totals / counts.clamp(min=1)}
+
+    def _oriented(self, signals: Columns, sources: Sources, pairs: Pairs) -> Columns:
+        """An undirected pair's source is the end of lower type, and then of lower degree."""
+        source, target, rowptr = pairs.source, pairs.target, self.relation.matrix.rowptr
+        degree = rowptr[target + 1] - rowptr[target]
+        lead = sources.node_type[source] - self.graph.node_type[target]
+        lead = lead.where(lead != 0, sources.rows[self.relation.name].counts[source] - degree)
+        swap = lead.where(lead != 0, sources.nodes[source] - target) > 0
+
+        reverses = {name: step.reverse for name, step in self.steps.items()}
+        mirrors = {str(path): str(path.mirrored(reverses)) for path in self.paths}
+        for name in [name for name in signals if "the source's" in name]:
+            other = name.replace("the source's", "the target's", 1)
+            mirrors |= {name: other, other: name}
+        return {
+            name: signals[mirrors[name]].where(swap, values) if name in mirrors else values
+            for name, values in signals.items()
+        }
 
     @cached_property
-    def _descriptions(self) -> dict[str, Tensor]:
+    def _log_degree(self) -> Tensor:
+        return self.degree.log1p()[:, None]
+
+    @cached_property
+    def _descriptions(self) -> Columns:
         return self._describe({name: step.matrix for name, step in self.steps.items()})
 
     @cached_property
-    def _neighbor_means(self) -> dict[str, Tensor]:
-        incoming = self.steps[self.relation.name].transposed
-        mean = incoming.scale(inverse(incoming.row_sums()))
-        return {name: mean @ table for name, table in self.vectors.items()}
-
-    @cached_property
-    def _dampings(self) -> dict[float, Tensor]:
-        return {}
+    def _tables(self) -> dict[str, tuple[Tensor, Tensor]]:
+        """Each kind of unit vector, and its mean over the sources that link to each node."""
+        tables = {"embedding": self.embeddings.z, "feature": self.features.components}
+        mean = _averaging(self.step.transposed)
+        return {name: (table, mean @ table) for name, table in tables.items() if table.size(1)}
 
 
-def _features(x: Matrix | None, node_type: Tensor, basis: FeatureBasis | None) -> tuple[Tensor | None, Sparse | None]:
-    """The components, and the scaled sparse columns."""
-    if basis is None:
-        return None, None
-    width = len(basis.scaler.sparse_columns)
-    sparse = basis.scaler(x, node_type)[1] if x and width else Sparse.from_lists(node_type.new_zeros(len(node_type), 0), width)
-    return components(basis, x, node_type), sparse if width else None
+def _averaging(edges: Sparse) -> Sparse:
+    return edges.scale(inverse(edges.row_sums()))
 
 
-def _singular_vectors(relation: Relation) -> Tensor:
-    """With V these, and N the relation over the roots of both degrees, N V Vᵀ approximates N."""
-    matrix = relation.matrix.pattern()
-    columns, matrix = matrix.select(matrix.counts.nonzero()[:, 0]).compact()
-    in_degree = matrix.col.bincount(minlength=len(columns)).float()
-    matrix = matrix.scale(matrix.counts.float().rsqrt(), in_degree.rsqrt())
-    n = relation.matrix.num_cols
-    rank = min(RANKS[-1], max(LOW_RANK_ENTRIES // max(len(columns), 1), RANKS[0]))
-    found = right_singular_vectors(matrix, rank, SVD_ITERS) if len(columns) else matrix.value.new_zeros(0, rank)
-    if not relation.directed and len(columns):
-        # Exact eigenvectors of N within that space, which make the approximation symmetric.
-        values, axes = torch.linalg.eigh((found.T @ (matrix @ found)).cpu().double())
-        found = found @ axes[:, values.abs().argsort(descending=True)].to(found)
-    return found.new_zeros(n, rank).index_copy_(0, columns, found)
+def _sample_mean(edges: Sparse, rows: Tensor) -> Sparse:
+    """For each of these rows, the weights of a mean over some of its columns."""
+    columns = edges.spaced_columns(rows, NEIGHBOR_SAMPLE)
+    return _averaging(Sparse.from_lists(columns, edges.num_cols))

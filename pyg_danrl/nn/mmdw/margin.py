@@ -6,7 +6,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from pyg_danrl.ops.matrix import inverse
 
-BIAS_MARGIN = 0.5  # The lead that the bias gives a labelled node's own label.
+BIAS_MARGIN = 0.2  # The lead that the bias gives a labelled node's own label.
 BIAS_STEPS = 30
 USUAL_FACTOR = 2.5  # From scores to logits. Few validation labels leave it about there.
 LOSS = "ovr"

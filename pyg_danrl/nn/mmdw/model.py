@@ -42,7 +42,6 @@ LEARNING_RATE = 0.01
 STIFFNESS = 10.0  # Of the encoder beside the SVM, so that few labels leave it near its start.
 FW = 0.25
 W0 = 0.6
-OVR: dict = {}
 
 
 class MMDW(MaxMarginModel, PropagatedModel):
@@ -110,7 +109,7 @@ class MMDW(MaxMarginModel, PropagatedModel):
         device: Device = None,
         progress: bool = True,
     ) -> None:
-        options = keywords(locals()) | OVR
+        options = keywords(locals())
         check_options(options, p, q)
         check_integer("hidden_channels", hidden_channels, 1)
         with plain_mode(), setting_up(progress):
@@ -205,10 +204,8 @@ class MMDW(MaxMarginModel, PropagatedModel):
         return dict(zip(self._prior, (self.options["eta"] * weights).tolist(), strict=True))
 
     def _begin(self, start: Tensor) -> None:
-        self._build_layers()
-        torch.nn.Module._apply(self, lambda tensor: tensor.to(start))
         self._derived.pop("view", None)  # Only the start needed it.
-        self.encoder.start.copy_(start)
+        self._build_layers_from(start)
         nodes = self._sample_nodes
         self.encoder.standardize({name: rows[nodes].float() for name, rows in self._blocks.items()})
         announce("labels")

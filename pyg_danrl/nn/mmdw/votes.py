@@ -17,7 +17,7 @@ DOUBT = 0.03  # A vote is divided by its length plus this, so that weak ones cou
 FAR_BOOST = 30.0  # Labels from far away arrive weak, and are all that some nodes get.
 MESSAGE_CLASSES = 32  # The network reads the neighbours' counts of at most so many.
 PRIOR = {"own guess": 1.0, "guesses nearby": 1.0, "labels further away": 0.6}
-NBV = 0.5
+NBV = 2.0
 
 
 @dataclass(frozen=True, eq=False)

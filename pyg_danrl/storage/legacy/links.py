@@ -10,7 +10,9 @@ from torch.nn.functional import normalize, silu
 from pyg_danrl.inputs.edges import pair_hash
 from pyg_danrl.nn.links.model import LinkPredictor
 from pyg_danrl.nn.links.ranker import Explanation
+from pyg_danrl.nn.links.search import PairSearch, Scorer
 from pyg_danrl.nn.links.signals import Sources
+from pyg_danrl.nn.links.vectors import Features
 from pyg_danrl.ops.linalg import orthonormalize
 from pyg_danrl.ops.matrix import Sparse, inverse
 from pyg_danrl.ops.modes import plain_mode
@@ -33,8 +35,8 @@ class MigratedLinkPredictor(LinkPredictor):
 
     def update(self, data: Any, *, force: bool = False) -> Self:
         with plain_mode(), self._draft() as model:
-            model._set_up(model._follow(data, force))
-            LinkPredictor.fit(model, progress=False)
+            model._fit_features(model._follow(data, force))
+            model._train(progress=False)
         return self._as_plain()
 
     def explain(self) -> Explanation:
@@ -64,9 +66,19 @@ class MigratedLinkPredictor(LinkPredictor):
         self.__class__ = LinkPredictor  # type: ignore[assignment]
         return self
 
-    def _logits(self, sources: Sources, source: Tensor, target: Tensor) -> Tensor:
+    def _serving(self) -> tuple[PairSearch, Scorer]:
         ranker = self._derive("old ranker", lambda: OldRanker(map_tensors(Tensor.cpu, self.old)))
-        return ranker.logits(sources.nodes[source].cpu(), target.cpu()).to(target.device)
+
+        def score(sources: Sources, source: Tensor, target: Tensor) -> Tensor:
+            return ranker.logits(sources.nodes[source].cpu(), target.cpu()).to(target.device)
+
+        return super()._serving()[0], score
+
+
+def old_features(old: OldFile) -> Features:
+    components = old.tensors["constants/inputs/features"]
+    none = Sparse.from_lists(torch.zeros(len(components), 0, dtype=torch.long), 0)
+    return Features(components, sparse_features(old) or none)
 
 
 def sparse_features(old: OldFile) -> Sparse | None:

@@ -20,12 +20,14 @@ from pyg_danrl.nn.base import keywords
 from pyg_danrl.nn.danrlane.model import DANRLANE
 from pyg_danrl.nn.danrlane.paper import PaperDANRLANE
 from pyg_danrl.nn.links.model import LinkPredictor
+from pyg_danrl.nn.links.paths import choose_paths
+from pyg_danrl.nn.mmdw.model import MMDW
 from pyg_danrl.nn.mmdw.paper import PaperMMDW
 from pyg_danrl.ops.linalg import least_squares
 from pyg_danrl.storage.legacy.classes import mmdw_results
 from pyg_danrl.storage.legacy.embeddings import OldInputs, danrlane_embeddings
 from pyg_danrl.storage.legacy.format2 import OldFile, seeded
-from pyg_danrl.storage.legacy.links import MigratedLinkPredictor, sparse_features
+from pyg_danrl.storage.legacy.links import MigratedLinkPredictor, old_features
 
 SAMPLE_SIZE = 2**16  # Nodes on which the new encoder is fitted to the old embeddings.
 RIDGE = 0.1
@@ -33,7 +35,7 @@ RIDGE = 0.1
 
 def present_model(old: OldFile) -> Any:
     is_paper = old.header.get("method") == "paper"
-    default = {"DANRLANE": _danrlane, "MMDW": None, "LinkPredictor": _link_predictor}
+    default = {"DANRLANE": _danrlane, "MMDW": _mmdw, "LinkPredictor": _link_predictor}
     paper = {"DANRLANE": _paper_danrlane, "MMDW": _paper_mmdw}
     with seeded():
         return (paper if is_paper else default)[old.kind](old)
@@ -70,21 +72,33 @@ def _danrlane(old: OldFile) -> DANRLANE:
     return DANRLANE.restored(model.state(), model.weights(), {"embeddings": z})
 
 
+def _mmdw(old: OldFile) -> MMDW:
+    results = old.section("carried") or mmdw_results(old)
+    z, svm = results["embeddings"], results.pop("svm_weight", None)
+    model = _imitating(MMDW, old, z)
+    eta, encoder = model.options["eta"], model.encoder
+    if model.labels and eta:  # The votes make up for what the start lacks.
+        nodes = torch.randperm(len(z))[:SAMPLE_SIZE]
+        votes = model._votes.received[nodes].float().mT @ encoder.prior
+        lack = z[nodes].float() - model._starts[nodes]
+        encoder.class_vectors.copy_(least_squares(eta * votes, lack, RIDGE))
+    if model.labels and svm is not None:
+        model.weight.copy_(svm)
+        model.classifier.bias.fill_(-eta / 2 if model.labels.multi_label else 0)
+    return MMDW.restored(model.state(), model.to(z.dtype).weights(), results)
+
+
 def _link_predictor(old: OldFile) -> LinkPredictor:
     state = _state(old, LinkPredictor)
     model = LinkPredictor(_data(old), **state["options"], progress=False)
     vars(model).update(state)
-    signals, model.basis = model.signals, _basis(old)
-    if model.basis:
-        vectors = {"features": old.tensors["constants/inputs/features"]}
-        signals = replace(signals, vectors=vectors, sparse_features=sparse_features(old))
-    model.signals = signals = signals.on(model.graph, model.options)
-    node = torch.zeros(1, dtype=torch.long)
-    model.signal_names = list(signals.measure(signals.sources(node), node, node))
-    model._build_layers()
+    if basis := _basis(old):
+        model.basis, model.features = basis, old_features(old)
     model.to(old.tensors["ranker/direct"].dtype)
     if old.header["explanation"] is None:
         return model
+    model.paths = choose_paths(model.graph, model.relation)  # Its candidates are drawn as today.
+    model.vectors = model._fit_vectors(model.graph)
     return MigratedLinkPredictor.restored(model.state() | {"old": old}, model.weights(), {})
 
 
