@@ -5,8 +5,8 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.11
-  - pytorch=2.7.1=cpu*  # The newest for which conda-forge has built torch-cluster.
+  - python=3.12  # The newest for which conda-forge has built torch-cluster,
+  - pytorch=2.7.1=cpu*  # and the newest torch.
   - pytorch_geometric=2.7.0
   - pytorch_cluster=1.6.3
   - pytorch_sparse=0.6.18
