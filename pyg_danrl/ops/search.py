@@ -99,7 +99,9 @@ class InvertedFile:
 
 
 def _nearest(rows: Tensor, centroids: Tensor) -> Tensor:
-    return torch.cat([(block.float() @ centroids.T).max(dim=1).indices for block in rows.split(2**11)])
+    return torch.cat(
+        [(block.float() @ centroids.T).max(dim=1).indices for block in rows.split(2**11)]
+    )
 
 
 def _groups(group: Tensor, count: int) -> tuple[Tensor, ...]:

@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from pyg_danrl.nn.links.paths import Reach, Step
+from pyg_danrl.nn.links.reach import Reach
+from pyg_danrl.nn.links.steps import Step
 from pyg_danrl.ops.matrix import Sparse
 
 
@@ -16,7 +17,7 @@ def test_path_counts_are_those_of_dense_products(length, num_sources, num_target
     a = torch.rand(300, 300) * (torch.rand(300, 300) < 0.01)
     a[:150, 7] = a[7, 150:] = 1  # A hub, of which no edge may be cut.
     matrix, factors = Sparse.from_dense(a), torch.rand(300)
-    step = Step(matrix, matrix.T, "reverse", (None, None))
+    step = Step(matrix, matrix.T, "reverse")
     sources = torch.arange(200, 200 + num_sources)
     expected = a[sources] @ (factors[:, None] * a).matrix_power(length - 1)
     targets = expected.sum(dim=0).topk(num_targets or 300).indices.sort().values

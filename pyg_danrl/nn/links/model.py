@@ -169,7 +169,10 @@ class LinkPredictor(Model):
         """
         search, score = self._serving()
         unseen = read_unseen(search.graph, x, edge_index, edge_weight, node_type, self.predicted)
-        features, count = Features.read(unseen.x, unseen.node_type, self.basis), len(unseen.node_type)
+        features, count = (
+            Features.read(unseen.x, unseen.node_type, self.basis),
+            len(unseen.node_type),
+        )
         targets, lists = _read_targets(search.target_ids, dst_index, count)
         blocks = search.unseen_blocks(unseen, features, targets)
         return _answer(search, score, blocks, count, k, lists, exclude_edges)
@@ -310,7 +313,9 @@ def _answer(
         if lists is None:
             logits[places], found[places] = block.rank(score, barred, k)
         else:
-            logits[places], found[places] = best_among(score, sources, barred.without(lists[places]), k)
+            logits[places], found[places] = best_among(
+                score, sources, barred.without(lists[places]), k
+            )
         if bar is not None:
             bar.update(len(places))
     return logits.sigmoid().where(found >= 0, -torch.inf), search.target_ids.write(found)

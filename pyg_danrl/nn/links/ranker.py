@@ -103,7 +103,9 @@ class Ranker(torch.nn.Module):
         counts, labels = pairs.offset > -torch.inf, pairs.is_edge.float()
         logits = self(pairs.signals[counts]) + pairs.offset[counts]
         logits = torch.full_like(labels, NEVER).masked_scatter(counts, logits)
-        loss = BCE * binary_cross_entropy_with_logits(logits, labels, weight[:, None], reduction="sum")
+        loss = BCE * binary_cross_entropy_with_logits(
+            logits, labels, weight[:, None], reduction="sum"
+        )
         loss += _ranking_loss(logits, pairs.is_edge)
         if pairs.is_known.any():  # New targets are also ranked among themselves.
             new_logits = logits.masked_fill(pairs.is_known, NEVER)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -17,7 +16,7 @@ from pyg_danrl.nn.links.vectors import Features
 from pyg_danrl.ops.matrix import Sparse, row_blocks
 
 # Gives the log-odds of pairs of a place in the sources and a node.
-Scorer: TypeAlias = Callable[[Sources, Tensor, Tensor], Tensor]
+type Scorer = Callable[[Sources, Tensor, Tensor], Tensor]
 
 SOURCES_AT_ONCE = 2**13  # Their nearest embeddings are found together.
 PAIRS_AT_ONCE = 2**17

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import pairwise
 from operator import add
-from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -17,7 +16,7 @@ from pyg_danrl.nn.links.steps import Step, find_steps, unseen_rows
 from pyg_danrl.nn.links.vectors import RANKS, Embeddings, Features, LowRank
 from pyg_danrl.ops.matrix import Sparse, inverse, row_blocks
 
-Columns: TypeAlias = dict[str, Tensor]  # Each signal by name, with a value for each pair.
+type Columns = dict[str, Tensor]  # Each signal by name, with a value for each pair.
 
 SMALL_COUNT = 1e-3  # Added before a logarithm, so that a first path stands out.
 BLOCK_ENTRIES = 2**23  # In the dense array of what a block of sources reaches.
