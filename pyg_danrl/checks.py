@@ -47,6 +47,12 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
         raise ValueError(f"'{name}' must be one of {list(choices)} (got {value!r})")
 
 
+def check_widths(widths: Any) -> None:
+    """Require a ``hidden_channels`` that lists layers. ``check_options`` checks each width."""
+    if not isinstance(widths, tuple) or len(widths) > 32:
+        raise ValueError(f"'hidden_channels' must be a list of at most 32 widths (got {widths!r})")
+
+
 def check_options(options: Mapping[str, Any], p: float = 1, q: float = 1) -> None:
     """Check a model's options. A name has the same range in every model that takes it."""
     for name, value in {"p": p, "q": q}.items():

@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,7 +24,7 @@ from pyg_danrl.ops.svm import margin
 from pyg_danrl.progress import progress_bar
 from pyg_danrl.transforms import AttributeEnhancedAdjacency
 
-Score: TypeAlias = Callable[[DANRLANE], Tensor]  # A number for each part of the validation data.
+type Score = Callable[[DANRLANE], Tensor]  # A number for each part of the validation data.
 
 TASKS = ("link_prediction", "link_ranking", "node_classification")
 VALIDATION_SHARE = 0.15

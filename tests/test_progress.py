@@ -12,4 +12,4 @@ def test_a_long_set_up_names_its_stages(data, model, show, monkeypatch, capsys):
 
     monkeypatch.setattr(progress, "tqdm", at_once)
     model(data, 8, progress=show)
-    assert ("smoothing" in capsys.readouterr().err) == show
+    assert ("stage 1, " in capsys.readouterr().err) == show

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Self, TypeAlias
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from pyg_danrl.checks import check_integer, check_number
 from pyg_danrl.data.names import Names
 from pyg_danrl.ops.matrix import Matrix, Sparse
 
-EdgeType: TypeAlias = tuple[str, str, str] | int | None  # In a HeteroData, a Data, or neither.
+type EdgeType = tuple[str, str, str] | int | None  # In a HeteroData, a Data, or neither.
 
 
 @dataclass(frozen=True)

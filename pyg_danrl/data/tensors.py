@@ -1,6 +1,6 @@
 """Turns arrays of any kind into plain tensors."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,7 +9,7 @@ from torch import Tensor
 from torch_geometric import EdgeIndex, Index
 from torch_geometric.typing import SparseTensor
 
-Device: TypeAlias = torch.device | str | int | None
+type Device = torch.device | str | int | None
 
 LARGEST_VALUE = 1e100  # Its square must fit a float64.
 _EXACT_IN_FLOAT32 = 2**24

@@ -1,6 +1,6 @@
 """What the scores ask of a model, or of bare embeddings."""
 
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ class Model(Protocol):
     def graph(self) -> Graph: ...
 
 
-Scored: TypeAlias = Model | Tensor
+type Scored = Model | Tensor
 
 
 def graph_of(model: Any) -> Graph | None:

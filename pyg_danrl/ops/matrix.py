@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -275,7 +275,7 @@ class Sparse(Operator):
         return Sparse(self.rowptr.to(value.device), self.col.to(value.device), value, self.num_cols)
 
 
-Matrix: TypeAlias = Dense | Sparse
+type Matrix = Dense | Sparse
 
 
 def inverse(values: Tensor) -> Tensor:

@@ -48,9 +48,7 @@ class Ranks:
         dist.all_reduce(total)
         *means, reached = total.div_(self.count).split([*map(torch.numel, grads), len(grads)])
         for parameter, mean, share in zip(parameters, means, reached.tolist(), strict=True):
-            mean = mean.view_as(parameter)
-            mean = mean.to_sparse(1) if self.model.options["sparse"] else mean
-            parameter.grad = mean if share else None
+            parameter.grad = mean.view_as(parameter) if share else None
 
     def agree(self, score: float) -> float:
         """Rank 0's score, so that all ranks stop at the same step."""

@@ -52,7 +52,9 @@ class RandomWalker:
         if self.thresholds is None:
             edge = first + (draw * (end - first)).long()
         else:
-            edge = torch.searchsorted(self.thresholds, self.thresholds[first] + draw, right=True) - 1
+            edge = (
+                torch.searchsorted(self.thresholds, self.thresholds[first] + draw, right=True) - 1
+            )
         return self.col[edge.minimum(end - 1)].where(end > first, node)
 
 
@@ -92,7 +94,9 @@ class WalkSampler:
     @plain_mode()
     def __call__(self, batch: Sequence[int] | Tensor) -> tuple[Tensor, Tensor]:
         batch = torch.as_tensor(batch, dtype=torch.long, device="cpu")
-        return self.walker(batch.repeat(self.walks_per_node), self.walk_length - 1), self.negatives(batch)
+        return self.walker(batch.repeat(self.walks_per_node), self.walk_length - 1), self.negatives(
+            batch
+        )
 
     def negatives(self, batch: Tensor) -> Tensor:
         shape = len(batch), self.num_negative_samples

@@ -8,7 +8,7 @@ import torch
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 from torch import Tensor
 
-from pyg_danrl.tables.table import Table, keywords
+from pyg_danrl.tables.table import Table, keywords, to_tensor
 
 MAX_VALUES = 10_000  # The commonest categories or words that a column keeps.
 MAX_DENSE_WIDTH = 64  # A wider x is sparse, unless it holds only numbers.
@@ -64,7 +64,7 @@ def encode(
             cells, places = pd.Series(1.0, tokens.index[places >= 0]), places[places >= 0]
         rows.append(nodes[torch.tensor(table.frame.index.get_indexer(cells.index))])
         columns.append(width + torch.tensor(places))
-        values.append(torch.tensor(cells.to_numpy(), dtype=torch.float32))
+        values.append(to_tensor(cells, torch.float32))
         width += len(encoding.get("values", [0]))
     if width == 0:
         return None

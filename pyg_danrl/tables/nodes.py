@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pyg_danrl.data.names import NodeNames, pack_ids, unpack_ids
 from pyg_danrl.tables.features import choose_encodings, encode
-from pyg_danrl.tables.table import MISSING, Table, as_text, each_distinct, keyword
+from pyg_danrl.tables.table import MISSING, Table, as_text, each_distinct, keyword, to_tensor
 
 _TOTAL = r"(?i)(grand |sub)?(total|sum)s?:?"
 
@@ -51,7 +51,7 @@ def read_node_type(
 
 def find(known: pd.Index, names: pd.Series) -> Tensor:
     """Each name's place, or -1."""
-    return torch.tensor(each_distinct(names, known.get_indexer).to_numpy(), dtype=torch.long)
+    return to_tensor(each_distinct(names, known.get_indexer), torch.long)
 
 
 def _extend(known: list[str], columns: list[pd.Series]) -> pd.Index:

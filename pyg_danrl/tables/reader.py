@@ -12,7 +12,7 @@ from torch_geometric.data import Data, HeteroData
 from pyg_danrl.checks import check_choice
 from pyg_danrl.data.names import KEY, Names, names_of
 from pyg_danrl.tables.nodes import find, read_node_type
-from pyg_danrl.tables.table import Table, keyword, keywords, to_numbers
+from pyg_danrl.tables.table import Table, keyword, keywords, to_numbers, to_tensor
 
 _EDGE_ROLES = ("source", "target", "weight", "time", "relation")
 _NODE_ROLES = ("id", "label")
@@ -124,7 +124,7 @@ def _edge_values(links: Table) -> dict[str, Tensor]:
     if name := links.role("weight"):
         weight = links.numbers(name)
         links.refuse(links[name], ~(weight >= 0), "must be a number of 0 or more")
-        values["edge_weight"] = torch.tensor(weight.to_numpy(), dtype=torch.float32)
+        values["edge_weight"] = to_tensor(weight, torch.float32)
     if name := links.role("time"):
         first = keywords(links[name].head(100))
         is_number = is_numeric_dtype(links[name]) or any(
@@ -132,7 +132,7 @@ def _edge_values(links: Table) -> dict[str, Tensor]:
         )
         time = links.numbers(name) if is_number else links.dates(name)
         links.refuse(links[name], time.isna(), "is missing: fill it in, or delete the row")
-        values["edge_time"] = torch.tensor(time.to_numpy())
+        values["edge_time"] = to_tensor(time)
     return values
 
 

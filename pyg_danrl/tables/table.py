@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from pandas.api.types import is_numeric_dtype
 from pandas.tseries.api import guess_datetime_format
+from torch import Tensor
 
 MISSING = ("", "na", "n/a", "nan", "null", "none", "#n/a", "-", "?")
 _NUMBER = r"[+-]?(?:[1-9]\d{{0,2}}(?:{group}\d{{3}})+|\d*)(?:{point}\d*)?(?:e[+-]?\d+)?"
@@ -152,6 +154,11 @@ def each_distinct(column: pd.Series, function: Callable[[pd.Series], Any]) -> pd
         ) from error
     result = pd.Series(function(pd.Series(values, dtype=object)))
     return result.take(codes).set_axis(column.index).rename(column.name)
+
+
+def to_tensor(column: pd.Series, dtype: torch.dtype | None = None) -> Tensor:
+    """A copy, since pandas may give a view that is read-only or runs backwards."""
+    return torch.as_tensor(column.to_numpy().copy(), dtype=dtype)
 
 
 def as_text(column: pd.Series) -> pd.Series:

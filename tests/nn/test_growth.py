@@ -107,7 +107,7 @@ def test_a_graph_that_cannot_follow_is_refused(build, data):
     model = build(data)
     with pytest.raises(ValueError, match="fewer than the model's 300"):
         model.update(first(data, 299))
-    with pytest.raises(ValueError, match="built with 12"):
+    with pytest.raises(ValueError, match="the 12 features"):
         model.update(data.update({"x": data.x[:, :5]}), force=True)
 
 

@@ -6,7 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from helpers import dense_adjacency, fitted, messy_graphs, probe, run_loop, seeded, unsupervised, users_and_films
+from helpers import (
+    dense_adjacency,
+    fitted,
+    messy_graphs,
+    probe,
+    run_loop,
+    seeded,
+    unsupervised,
+    users_and_films,
+)
 from hypothesis import HealthCheck, given, settings
 from torch.nn.functional import normalize
 from torch_geometric.data import Data

@@ -14,7 +14,13 @@ from torch.nn import Parameter, ParameterList, functional
 from torch.nn.functional import embedding, normalize, softplus
 from torch_geometric.data import Data
 
-from pyg_danrl.checks import check_integer, check_number, check_options, require_finite
+from pyg_danrl.checks import (
+    check_integer,
+    check_number,
+    check_options,
+    check_widths,
+    require_finite,
+)
 from pyg_danrl.data.reader import read_graph
 from pyg_danrl.data.tensors import Device
 from pyg_danrl.data.unseen import Unseen
@@ -434,9 +440,8 @@ class PaperDANRLANE(EmbeddingModel):
 
 
 def _check_own_options(options: dict[str, Any]) -> None:
-    speeds, widths = options["module_speeds"], options["hidden_channels"]
-    if not isinstance(widths, tuple) or len(widths) > 32:
-        raise ValueError(f"'hidden_channels' must be a list of at most 32 widths (got {widths!r})")
+    check_widths(options["hidden_channels"])
+    speeds = options["module_speeds"]
     if not isinstance(speeds, tuple) or len(speeds) != 3:
         raise ValueError(f"'module_speeds' must be three numbers (got {speeds!r})")
     for speed in speeds:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.functional import pad
 
-from pyg_danrl.ops.matrix import Sparse, inverse
+from pyg_danrl.ops.matrix import inverse
 from pyg_danrl.storage.legacy.format2 import OldFile
 from pyg_danrl.storage.legacy.neighbors import attribute_neighbors
 
