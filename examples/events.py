@@ -7,8 +7,10 @@ import torch
 from pyg_danrl import LinkPredictor, tables
 from pyg_danrl.evaluation import ranking_scores, split_edges
 
+WEEK = 7 * 24 * 3600  # A table's dates are read as seconds since 1970.
 
-def made_up_log(num_plays=12_000, num_users=500, num_songs=400, num_days=60):
+
+def made_up_log(num_plays=5000, num_users=200, num_songs=300, num_days=60):
     """Each user prefers one of eight genres, and each song fades in the days after its release."""
     random = np.random.default_rng(0)
     day, user = random.uniform(0, num_days, num_plays), random.integers(num_users, size=num_plays)
@@ -28,7 +30,7 @@ class RecentPopularity:
         self.graph, self.relation = links.graph, links.relation
         plays = train.edge_stores[0]
         self.scores = torch.zeros(train["user"].num_nodes, train["song"].num_nodes)
-        recent = plays.edge_index[1, plays.edge_time > plays.edge_time.max() - 7 * 24 * 3600]
+        recent = plays.edge_index[1, plays.time > plays.time.max() - WEEK]
         self.scores += recent.bincount(minlength=train["song"].num_nodes)
         self.scores[tuple(plays.edge_index)] = -1
 

@@ -32,7 +32,7 @@ class ResourceAllocation:
 
 
 parser = planetoid.arguments(__doc__)
-parser.add_argument("--paper", action="store_true", help="run the published model too")
+parser.add_argument("--paper", action="store_true", help="run the published model too (slow)")
 args = parser.parse_args()
 torch.manual_seed(0)
 transform = T.Compose([T.NormalizeFeatures(), AttributeEnhancedAdjacency()])

@@ -11,7 +11,7 @@ from pyg_danrl.evaluation import class_scores
 PAPER_F1 = {"Cora": (0.8291, 0.8166), "CiteSeer": (0.7248, 0.6744), "PubMed": (0.8745, 0.8728)}
 
 parser = planetoid.arguments(__doc__)
-parser.add_argument("--paper", action="store_true", help="run the published model too")
+parser.add_argument("--paper", action="store_true", help="run the published model too (slow)")
 args = parser.parse_args()
 torch.manual_seed(0)
 name, data = planetoid.load(args.dataset, args.root, AttributeEnhancedAdjacency())

@@ -1,18 +1,20 @@
 """Runs the examples, and the code in the README and the docs."""
 
+import importlib
 import os
 import re
 import runpy
 import shutil
 import socket
-import subprocess
 import sys
 import urllib.request
+from functools import partial
 from pathlib import Path
 
 import matplotlib
 import pandas as pd
 import pytest
+import torch.distributed as dist
 import torch_geometric.datasets
 
 from pyg_danrl.nn.danrlane.paper import PaperDANRLANE
@@ -43,7 +45,11 @@ def _offline(monkeypatch, tmp_path):
 def run(monkeypatch, capsys):
     monkeypatch.syspath_prepend(EXAMPLES)
 
-    def run_example(name, *arguments):
+    planetoid = importlib.import_module("planetoid")
+    generate = planetoid.generate
+
+    def run_example(name, *arguments, **size):
+        monkeypatch.setattr(planetoid, "generate", partial(generate, **size))
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
         return capsys.readouterr().out
@@ -68,26 +74,27 @@ def test_the_link_example_beats_its_heuristic_offline(run):
 
 def test_the_paper_model_is_printed_beside_the_default(run, monkeypatch):
     monkeypatch.setattr(PaperDANRLANE, "fit", lambda model: model)  # Its training is slow.
-    output = run("planetoid_lp.py", "--paper")
+    output = run("planetoid_lp.py", "--paper", num_nodes=100)
     assert re.search(r"^DANRLANE: AUC .*\nDANRLANE.paper: AUC ", output, re.MULTILINE)
 
 
 @pytest.mark.parametrize(("name", "score"), [("planetoid_nc.py", "F1"), ("gcn.py", "accuracy")])
 def test_the_class_examples_find_the_generated_classes(run, name, score):
-    output = run(name)
+    output = run(name, num_nodes=500)
     assert "On a generated graph" in output
     assert scores(score, output)[0] > 0.85
 
 
 def test_the_loop_of_node2vec_trains(run):
-    output = run("node2vec_loop.py", "--epochs", 2)
+    output = run("node2vec_loop.py", "--epochs", 2, num_nodes=200)
     first, last = scores("loss", output)
     assert last < first
-    assert scores("accuracy", output)[-1] > 0.85
+    assert scores("accuracy", output)[-1] > 0.75  # From 100 labels, in five classes.
 
 
 def test_the_mmdw_example(run, tmp_path):
-    ((_, mmdw),) = re.findall(r"\d0% +(\S+) +(\S+)", run("planetoid_mmdw.py", "--percents", 80))
+    output = run("planetoid_mmdw.py", "--percents", 80, num_nodes=300)
+    ((_, mmdw),) = re.findall(r"\d0% +(\S+) +(\S+)", output)
     assert float(mmdw) > 0.9
     assert (tmp_path / "mmdw_tsne.png").read_bytes().startswith(b"\x89PNG")
 
@@ -126,7 +133,8 @@ def test_the_events_example_beats_recent_popularity(run):
 
 def test_the_csv_example_keeps_ids_and_recommends_new_links(run):
     run("from_csv.py")
-    files = [*sorted(EXAMPLES.glob("sample/*.csv")), "embeddings.csv", "recommended_links.csv"]
+    sample = EXAMPLES / "sample"
+    files = [sample / "edges.csv", sample / "nodes.csv", "embeddings.csv", "recommended_links.csv"]
     edges, nodes, embeddings, links = (pd.read_csv(file, dtype=str) for file in files)
     assert sorted(embeddings["id"]) == sorted(nodes["id"])
     known = {frozenset(pair) for pair in edges[["source", "target"]].to_numpy()}
@@ -136,18 +144,15 @@ def test_the_csv_example_keeps_ids_and_recommends_new_links(run):
     assert same_team.mean() > 0.8  # Chance is a third.
 
 
-def test_the_distributed_example():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    launch = (
-        f"-m torch.distributed.run --nproc_per_node 2 --master_addr 127.0.0.1 --master_port {port}"
-    )
-    loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "CUDA_VISIBLE_DEVICES": ""}
-    command = [sys.executable, *launch.split(), EXAMPLES / "distributed.py"]
-    output = subprocess.check_output(command, text=True, env=os.environ | loopback, timeout=300)
-    assert "Nodes 0 to 2499 " in output
-    assert "Nodes 2500 to 4999 " in output
-    assert scores("F1", output)[0] > 0.95
+def test_the_distributed_example(run, monkeypatch):
+    # One rank, in this process. test_distributed.py runs the same calls on two.
+    start = partial(dist.init_process_group, store=dist.HashStore(), rank=0, world_size=1)
+    monkeypatch.setattr(dist, "init_process_group", start)
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # The loopback.
+    output = run("distributed.py")
+    assert "Nodes 0 to 1999 " in output
+    assert scores("F1", output)[0] > 0.7  # The edges alone give 0.4.
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
