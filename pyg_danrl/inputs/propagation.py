@@ -26,7 +26,7 @@ STRUCTURE_REACH = 0.7  # Of the one step that gives new nodes their neighbours' 
 HOP_WIDTH = 32  # Single hops keep only the leading components, or they crowd out the rest.
 HOP_COLUMNS = 192  # All relations share these, so that the inputs stay narrow.
 SPECTRUM_ENTRIES = 2**25  # Nodes times eigenvectors, which bounds their cost.
-BARE = "structure"
+NP = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,9 +132,14 @@ class Inputs:
         def smooth(name: str, source: Tensor, links: Sparse, count: int, reach: float = 1) -> None:
             blocks[name] = _smooth(links, degree, source, count, reach, partial(at_columns, name))
 
+        ways = [edges, *steps.values()] if len(steps) > 1 else [edges]
+        relative = (torch.stack([way.row_sums() for way in ways], 1) + 1) / (self.mean_degree + 1)
         known = (edges.counts > 0) | has_features(features)
+        root_degree = (relative[:, :1].sqrt() * known[:, None]).half()
+
         smooth("structure", structure, edges, 1, STRUCTURE_REACH)
-        smooth("random projection", noise.mul_(known[:, None]), edges, PROJECTION_STEPS)
+        # With this factor, a GCN's weights give the plain mean of the neighbours' noise.
+        smooth("random projection", noise.mul_(root_degree**NP), edges, PROJECTION_STEPS)
         if features.size(1):
             blocks["features"] = features
         own, links = own_block(blocks), edges + similar if len(similar.col) else edges
@@ -142,8 +147,8 @@ class Inputs:
 
         width = min(HOP_WIDTH, HOP_COLUMNS // len(steps))
         leading = at_columns(own, blocks[own][:, :width]).contiguous()
-        if own == "features" and len(steps) > 1 and BARE:  # A type without features passes on its structure.
-            structure = at_columns(BARE, blocks[BARE][:, : leading.size(1)])
+        if own == "features" and len(steps) > 1:  # A type without features passes on structure.
+            structure = at_columns("structure", blocks["structure"][:, : leading.size(1)])
             structure = pad(normalize(structure.float()).half(), (0, leading.size(1) - structure.size(1)))
             leading = leading.where(has_features(leading)[:, None], structure)
         for name, step in steps.items():
@@ -151,11 +156,7 @@ class Inputs:
             blocks[hop] = _averaging(step) @ leading
             blocks[f"{hop}, two hops"] = _averaging(edges) @ at_columns(hop, blocks[hop])
 
-        ways = [edges, *steps.values()] if len(steps) > 1 else [edges]
-        relative = (torch.stack([way.row_sums() for way in ways], 1) + 1) / (self.mean_degree + 1)
-        blocks["degree"] = (relative[:, :1].sqrt() * known[:, None]).half()
-        blocks["log degrees"] = relative.log().half()
-        return blocks
+        return blocks | {"degree": root_degree, "log degrees": relative.log().half()}
 
     def _named_steps(self, graph: Graph, pairs: list[tuple[Sparse, Sparse]]) -> dict[str, Sparse]:
         steps = []

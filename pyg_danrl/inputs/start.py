@@ -40,7 +40,7 @@ def block_weights(graph: Graph, view: Blocks, hidden: Tensor) -> dict[str, float
     linked = torch.stack([(a * b).sum(dim=1) for a, b in zip(*rows[:2], strict=True)], dim=1)
     unlinked = torch.stack([a @ b.T for a, b in zip(*rows[::2], strict=True)])
 
-    logits = torch.zeros(len(names) + 1, device=device, requires_grad=True)
+    logits = linked.new_zeros(len(names) + 1).requires_grad_()
     optimizer = torch.optim.Adam([logits], lr=0.3, betas=(0.7, 0.9))
     with torch.enable_grad():
         for _ in range(STEPS if pairs.numel() else 0):

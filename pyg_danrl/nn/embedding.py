@@ -15,7 +15,7 @@ from pyg_danrl.data.tensors import as_tensor
 from pyg_danrl.data.unseen import Unseen, read_unseen
 from pyg_danrl.nn.base import Model
 from pyg_danrl.ops.matrix import Sparse, row_blocks
-from pyg_danrl.ops.modes import plain_mode
+from pyg_danrl.ops.modes import plain_mode, without_autocast
 from pyg_danrl.ops.search import top_k
 from pyg_danrl.ops.walks import WalkSampler
 
@@ -138,6 +138,7 @@ class EmbeddingModel(Model):
         """The weighted sum of ``loss_terms()``."""
         return self._total(self.loss_terms(pos_rw, neg_rw))
 
+    @without_autocast()
     def loss_terms(self, pos_rw: Tensor, neg_rw: Tensor) -> dict[str, Tensor]:
         """Each term of the loss on one batch, unweighted."""
         for parameter in self.parameters() if self.options["sparse"] else ():
@@ -213,6 +214,7 @@ class EmbeddingModel(Model):
         is_unit = ((z.norm(dim=1) - 1).abs() < 1e-5).logical_or_(~known).all()
         return z if is_unit else normalize(z), known
 
+    @without_autocast()
     def _encode_in_blocks(self, nodes: Tensor) -> Tensor:
         blocks = row_blocks(len(nodes), 1, self.block_rows)
         if torch.is_grad_enabled():

@@ -14,6 +14,14 @@ def without_autocast() -> Iterator[None]:
 
 
 @contextmanager
+def seeded(seed: int = 0) -> Iterator[None]:
+    """The CPU's random numbers follow from ``seed``, and the caller's are left alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+@contextmanager
 def plain_mode() -> Iterator[None]:
     """Ordinary tensors without gradients, at full precision, and by default on the CPU."""
     # A device context slows every operation, so it is entered only to undo another.

@@ -3,12 +3,12 @@
 import pytest
 import torch
 from helpers import accuracy, run_loop, seeded
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import one_hot
 from torch_geometric.data import Data
 from torch_geometric.datasets import KarateClub
 from torch_geometric.nn import LabelPropagation
 
-from pyg_danrl import MMDW, AttributeEnhancedAdjacency
+from pyg_danrl import MMDW
 from pyg_danrl.synthetic import planted_graph
 
 
@@ -23,78 +23,111 @@ def propagated(data):
     return (votes.argmax(dim=1) == data.y)[~data.train_mask].float().mean()
 
 
+def without_x(data):
+    return Data(edge_index=data.edge_index, y=data.y, train_mask=data.train_mask)
+
+
 def test_the_losses_are_their_formulas(data):
     model = MMDW(data, 8, dropout=0, t=3, lam=0.4, C=2, eta=0.5).double()
     for parameter in model.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
-    method, (walks, neg_rw) = model.method, next(iter(model.loader(batch_size=20)))
-    committee, codes, folds = method.committee, method.codes.table.codes.double(), method.folds
-    start, inputs = (
-        normalize(codes @ method.frame.start),
-        (codes - method.frame.standard[0]) * method.frame.standard[1],
-    )
-    hidden = (inputs @ committee.hidden + committee.bias).relu().chunk(4, dim=1)
-    target = start[walks[:, 1:]].mean(dim=1) @ method.frame.whitening
+    walks, neg_rw = model.sample(range(200, 230))
+    z, folds, encoder = model(), model.guesser.folds, model.encoder
+    context = model._starts[walks[:, 1:]].double().mean(dim=1)
+    misfit = (model.context(z[walks[:, 0]]) - context).square().sum(dim=1).mean()
 
-    misfit, hinge = 0, 0
-    for k in range(4):
-        x = start + 0.1 * hidden[k] @ committee.output[k]
-        misfit += (x[walks[:, 0]] @ method.context - target).square().sum() / len(walks) / 4
-        scores = (x + x.detach())[:100] / 2 @ committee.svm[k] + committee.intercept[k]
-        slack = (1 - scores * (2 * one_hot(data.y[:100]) - 1)).relu().square().sum(dim=1)
-        hinge += (slack * folds.cost())[folds.fold != k].sum() / 400
+    def squared_hinge(nodes, y):
+        return (1 - model.classifier(z[nodes]) * (2 * one_hot(y, 3) - 1)).relu().square().sum(dim=1)
+
+    train = folds.training_places
+    votes = torch.einsum("ikc,k->ic", model._votes.received[walks[:, 0]].double(), encoder.prior)
+    confidence, guess = (3 * votes).softmax(dim=1).max(dim=1)
     expected = {
-        "factorization": misfit + 0.4 / 2 * method.context.square().sum() / 8,
-        "svm": (committee.svm.square().sum() + 10 * committee.output.square().sum()) / 2 / 400,
-        "hinge": hinge,
+        "factorization": misfit + 0.4 / 2 * model.context.weight.square().sum() / 8,
+        "svm": (model.weight.square().sum() / 2 + 10 * encoder.penalty()) / 100,
+        "hinge": (squared_hinge(train, data.y[train]) * folds.cost[train]).mean()
+        + 1.5 * (squared_hinge(walks[:, 0], guess) * confidence**2).mean(),
     }
     terms = model.loss_terms(walks, neg_rw)
-    for name, term in terms.items():
-        found, wanted = (
-            (v, torch.autograd.grad(v, model.parameters(), retain_graph=True, allow_unused=True))
-            for v in (term, expected[name])
-        )
-        torch.testing.assert_close(found[0], wanted[0], rtol=1e-3, atol=0)
-        pairs = [pair for pair in zip(found[1], wanted[1], strict=True) if pair[1] is not None]
-        torch.testing.assert_close(*zip(*pairs, strict=True), rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(terms, expected, rtol=1e-5, atol=0)
     total = terms["factorization"] / 4 + terms["svm"] + 2 * terms["hinge"]
     torch.testing.assert_close(model.loss(walks, neg_rw), total)
 
 
 def test_the_bias_helps_and_attributes_help_more(hard):
-    without, plain = (accuracy(MMDW(hard, 8, eta=eta).fit(), hard) for eta in (0, 1))
+    without, plain = (accuracy(MMDW(without_x(hard), 8, eta=eta).fit(), hard) for eta in (0, 1))
     assert plain > max(without + 0.05, propagated(hard) - 0.01)
-    assert accuracy(MMDW(AttributeEnhancedAdjacency()(hard), 8).fit(), hard) > plain + 0.05
+    assert accuracy(MMDW(hard, 8).fit(), hard) > plain + 0.05
 
 
 def test_the_margin_learns_classes_that_no_line_separates():
     x = torch.randn(1200, 4)
     data = Data(x=x, edge_index=torch.randint(1200, (2, 1200)), y=(x[:, 0] * x[:, 1] > 0).long())
     data.train_mask = torch.arange(1200) < 800
-    model = MMDW(AttributeEnhancedAdjacency()(data), 16).fit()
+    model = MMDW(data, 16).fit()
     assert accuracy(model, data) > 0.78
     assert model.history[-1]["margin"] > model.history[0]["margin"]
-    assert model.input_weights["margin"] > model.input_weights["start"]
 
 
-def test_predict_is_the_svm_on_the_embeddings(hard):
-    model = MMDW(hard, 16)
+def test_the_input_weights_follow_the_evidence():
+    """Where neighbours differ in class, their labels must come to count against."""
+    weights = []
+    for homophily in (0.9, 0.0):
+        data = planted_graph(1500, num_classes=2, homophily=homophily, num_features=4, signal=0)
+        data.train_mask = torch.arange(1500) < 1000
+        weights.append(MMDW(data, 8).fit().input_weights["labels via edges"])
+    assert weights[0] > 0 > weights[1]
+
+
+@pytest.mark.parametrize("eta", [0, 1])
+def test_every_answer_is_the_svms_on_the_embeddings(hard, eta):
+    model = MMDW(hard, 16, eta=eta)
     with pytest.raises(RuntimeError, match="fit"):
         model.predict()
-    torch.testing.assert_close(model.fit().scores(), model() @ model.weight.T)
+    assert isinstance(model.fit().classifier, torch.nn.Linear)
+    assert torch.equal(model.scores(), model.classifier(model()))
     assert torch.equal(model.predict(), model.scores().argmax(dim=1))
     assert torch.equal(model.predict(), model.predict_proba().argmax(dim=1))
 
 
+def test_a_random_classifier_is_near_chance_and_moves_no_embedding(hard):
+    model, scores = MMDW(hard, 16).fit(), []
+    z = model.embeddings()
+    for _ in range(10):
+        model.classifier.reset_parameters()
+        scores.append(accuracy(model, hard))
+    assert sum(scores) / 10 == pytest.approx(1 / 5, abs=0.1)
+    assert torch.equal(model.embeddings(), z)
+
+
+def test_it_can_be_fine_tuned_through_its_scores(hard):
+    model, nodes = MMDW(hard, 16).fit(), torch.arange(800, 900)
+    optimizer, wanted = torch.optim.Adam(model.parameters(), lr=0.03), torch.full((100,), 2)
+    for _ in range(20):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model.scores(nodes), wanted).backward()
+        optimizer.step()
+    assert (model.predict(nodes) == 2).float().mean() > 0.9
+
+
+def test_the_encoder_is_not_shown_a_nodes_own_label(hard):
+    """Random labels cannot be predicted before training, and are recalled by the bias after."""
+    hard.y = hard.y[torch.randperm(900)]
+    model = MMDW(hard, 16)
+    untrained = model.classifier(model(hard.train_mask)).argmax(dim=1)
+    assert (untrained == hard.y[:300]).float().mean() < 0.3
+    assert torch.equal(model.fit().predict(hard.train_mask), hard.y[:300])
+
+
 @pytest.mark.parametrize("labels", ["true", "random"])
-def test_the_chances_are_calibrated(hard, labels):
+def test_the_probabilities_are_calibrated(hard, labels):
     """A model that judged itself on labels that it had seen would be sure of random ones."""
     hard.y = hard.y if labels == "true" else hard.y[torch.randperm(900)]
-    model = MMDW(AttributeEnhancedAdjacency()(hard), 32).fit()
-    chances = model.predict_proba(~hard.train_mask)
-    torch.testing.assert_close(chances.sum(dim=1), torch.ones(600))
+    model = MMDW(hard, 32).fit()
+    probabilities = model.predict_proba(~hard.train_mask)
+    torch.testing.assert_close(probabilities.sum(dim=1), torch.ones(600))
     margin = 0.05 if labels == "true" else 0.12
-    assert chances.amax(dim=1).mean() == pytest.approx(accuracy(model, hard), abs=margin)
+    assert probabilities.amax(dim=1).mean() == pytest.approx(accuracy(model, hard), abs=margin)
 
 
 @pytest.mark.parametrize("eta", [0, 1])
@@ -106,12 +139,17 @@ def test_several_labels_a_node(data, eta):
     assert (model.predict_proba() - data.y)[100:].abs().mean() < 0.1
 
 
+def test_no_node_is_left_without_a_label_if_no_training_node_is(data):
+    data.y = one_hot(torch.randint(8, (300,)))
+    assert MMDW(data, 8).fit().predict().any(dim=1).all()
+
+
 def test_a_favoured_class_does_not_swallow_the_others():
     data = planted_graph(1000, homophily=0.7, mean_degree=5)
     data.train_mask = torch.arange(1000) < torch.where(data.y == 0, 500, 25)
     model = MMDW(data, 16).fit()
-    assert (model.predict() == 0).float().mean() < 0.45
-    assert accuracy(model, data) > max(propagated(data), 0.6)
+    assert (model.predict() == 0).float().mean() < 0.35
+    assert accuracy(model, data) > max(propagated(data), 0.7)
 
 
 def test_more_classes_than_dimensions():
@@ -134,20 +172,20 @@ def test_node2vecs_loop_comes_close_to_fit(hard):
     model = MMDW(hard, 16)
     losses = run_loop(model, torch.optim.Adam(model.parameters(), lr=0.01))
     assert losses[-1] < losses[0]
-    assert accuracy(model, hard) > accuracy(MMDW(hard, 16).fit(), hard) - 0.03
+    assert accuracy(model, hard) > accuracy(MMDW(hard, 16).fit(), hard) - 0.02
 
 
 def test_at_eta_0_labels_do_not_touch_the_embeddings(data):
-    bare = seeded(MMDW, Data(edge_index=data.edge_index), 8, eta=0).fit()
+    bare = seeded(MMDW, Data(data.x, data.edge_index), 8, eta=0).fit()
     assert torch.equal(seeded(MMDW, data, 8, eta=0).fit()(), bare())
     with pytest.raises(ValueError, match="no labels"):
         bare.predict()
 
 
 @pytest.mark.parametrize("make", [MMDW, MMDW.paper])
-def test_other_labels_and_untransformed_features_are_unread(make, data):
+def test_other_labels_are_unread(make, data):
     expected = seeded(make, data, 8).fit(1)
-    data.x, data.y = data.x * torch.nan, data.y.where(data.train_mask, -1)
+    data.y = data.y.where(data.train_mask, -1)
     del data.train_mask
     assert torch.equal(seeded(make, data, 8, train_mask=range(100)).fit(1)(), expected())
 

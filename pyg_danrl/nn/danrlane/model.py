@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData, TemporalData
 
-from pyg_danrl.checks import check_integer, check_number, check_options
+from pyg_danrl.checks import check_integer, check_number, check_options, check_widths
 from pyg_danrl.data.reader import read_graph
 from pyg_danrl.data.tensors import Device
 from pyg_danrl.data.unseen import Unseen
@@ -112,6 +112,7 @@ class DANRLANE(PropagatedModel):
     ) -> None:
         options = keywords(locals())
         check_options(options, p, q)
+        check_widths(options["hidden_channels"])
         with plain_mode(), setting_up(progress):
             graph = read_graph(data, directed=directed, device=device)
             super().__init__(replace(graph, x=None), options)
@@ -173,11 +174,12 @@ class DANRLANE(PropagatedModel):
 
         Args:
             data: The whole graph of today. Old nodes keep their ids, and new ones come last.
-            force: Accept a graph that does not look like a later state of the model's.
+            force: Accept a graph that does not look like a later state of the model's, and
+                build the model afresh on it.
         """
         with self._at_full_precision(), self._draft() as model:
             graph = model._follow(data, force)
-            if model._has_outgrown_set_up():
+            if force or model._has_outgrown_set_up():
                 model._begin(model._set_up(graph, self._embeddings).to(self.log_scale.dtype))
                 model.fit(None if self.history else 0, progress=False)
                 model.history[:0] = self.history

@@ -27,7 +27,7 @@ from pyg_danrl.nn.mmdw.votes import MESSAGE_CLASSES, Votes, prior_weights
 from pyg_danrl.nn.propagated import PropagatedModel
 from pyg_danrl.ops.linalg import least_squares, nearest_rotation
 from pyg_danrl.ops.matrix import Sparse
-from pyg_danrl.ops.modes import plain_mode
+from pyg_danrl.ops.modes import plain_mode, seeded
 from pyg_danrl.ops.svm import margin
 from pyg_danrl.ops.walks import WalkSampler
 from pyg_danrl.progress import announce, progress_bar, setting_up
@@ -179,12 +179,14 @@ class MMDW(MaxMarginModel, PropagatedModel):
             data: The whole graph of today. Old nodes keep their ids, and new ones come last.
             train_mask: The labelled nodes from now on. By default those of an earlier
                 ``train_mask=``, or else ``data.train_mask``.
-            force: Accept a graph that does not look like a later state of the model's.
+            force: Accept a graph that does not look like a later state of the model's, and
+                build the model afresh on it.
         """
         with self._at_full_precision(), self._draft() as model:
             graph = model._follow(data, force)
             withdrawn = model._read_labels(data, train_mask)
-            if withdrawn or len(model.classes) != len(self.classes) or model._has_outgrown_set_up():
+            has_new_class = len(model.classes) != len(self.classes)
+            if withdrawn or has_new_class or force or model._has_outgrown_set_up():
                 model._begin(model._set_up(graph, self._starts).to(self.weight.dtype))
                 if self._is_trained:
                     model.fit(progress=False)
@@ -345,7 +347,9 @@ class MMDW(MaxMarginModel, PropagatedModel):
 
     def _walk_means(self) -> tuple[Tensor, Tensor]:
         """The starts of a sample of nodes, and the mean start along a walk from each."""
-        walks = self._sampler.walker(self._sample_nodes, self.options["t"]).to(self.graph.device)
+        with seeded(self.inputs.holdout.seed):  # An unchanged graph must give the same walks.
+            walks = self._sampler.walker(self._sample_nodes, self.options["t"])
+        walks = walks.to(self.graph.device)
         return self._starts[walks[:, 0]].float(), self._starts[walks[:, 1:]].float().mean(dim=1)
 
     def _known(self) -> Tensor:

@@ -2,8 +2,6 @@
 
 import json
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -84,14 +82,6 @@ def old_graph(adjacency: Sparse, x: Matrix | None, enhancement: Any, **fields: A
     usual = {"node_type": nodes, "feature_counts": (x.shape[1] if x else 0,)}
     enhancement = Enhancement(**enhancement) if enhancement else None
     return Graph((Relation("edges", adjacency),), x=x, enhancement=enhancement, **usual | fields)
-
-
-@contextmanager
-def seeded() -> Iterator[None]:
-    """A file gives the same model every time, and leaves the caller's random numbers alone."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        yield
 
 
 def _check(num_nodes: int, tensors: dict[str, Tensor]) -> None:

@@ -15,9 +15,9 @@ from pyg_danrl.nn.links.signals import Sources
 from pyg_danrl.nn.links.vectors import Features
 from pyg_danrl.ops.linalg import orthonormalize
 from pyg_danrl.ops.matrix import Sparse, inverse
-from pyg_danrl.ops.modes import plain_mode
+from pyg_danrl.ops.modes import plain_mode, seeded
 from pyg_danrl.storage.legacy.embeddings import OldInputs, danrlane_embeddings
-from pyg_danrl.storage.legacy.format2 import OldFile, seeded
+from pyg_danrl.storage.legacy.format2 import OldFile
 from pyg_danrl.storage.tree import map_tensors
 
 

@@ -24,9 +24,10 @@ from pyg_danrl.nn.links.paths import choose_paths
 from pyg_danrl.nn.mmdw.model import MMDW
 from pyg_danrl.nn.mmdw.paper import PaperMMDW
 from pyg_danrl.ops.linalg import least_squares
+from pyg_danrl.ops.modes import seeded
 from pyg_danrl.storage.legacy.classes import mmdw_results
 from pyg_danrl.storage.legacy.embeddings import OldInputs, danrlane_embeddings
-from pyg_danrl.storage.legacy.format2 import OldFile, seeded
+from pyg_danrl.storage.legacy.format2 import OldFile
 from pyg_danrl.storage.legacy.links import MigratedLinkPredictor, old_features
 
 SAMPLE_SIZE = 2**16  # Nodes on which the new encoder is fitted to the old embeddings.
@@ -37,7 +38,7 @@ def present_model(old: OldFile) -> Any:
     is_paper = old.header.get("method") == "paper"
     default = {"DANRLANE": _danrlane, "MMDW": _mmdw, "LinkPredictor": _link_predictor}
     paper = {"DANRLANE": _paper_danrlane, "MMDW": _paper_mmdw}
-    with seeded():
+    with seeded():  # A file gives the same model every time.
         return (paper if is_paper else default)[old.kind](old)
 
 
