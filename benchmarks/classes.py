@@ -1,142 +1,112 @@
-"""Accuracy and seconds of MMDW, of its parts, and of what one would use in its place.
+"""MMDW beside a GCN, label propagation and the published scores of GNNs tuned for each graph.
 
-Planetoid graphs take their public split, unless --ratio is given. Others take 10% of the labels.
+The splits are the official ones: on Planetoid, 20 labels a class. Where a graph has ten, each seed
+takes another, while the published figure is the mean of all. MMDW has its defaults and reads no
+validation label. The two-layer GCN trains for 200 epochs, and is scored at the best of every fifth
+on the validation labels. On Planetoid it is that of PyG's example. Elsewhere it has 64 channels,
+raw features and no weight decay. Neither it nor label propagation reads a graph with types.
+
+Seconds run from the graph to the predictions, without the GCN's validation.
 """
 
 from collections import defaultdict
-from functools import partial
-from unittest.mock import patch
 
 import numpy as np
 import torch
 from common import (
-    PLANETOID,
-    add_methods,
     arguments,
+    class_metric,
+    class_score,
     each_seed,
+    figure,
+    fit,
     header,
-    load,
-    ours,
     percent,
     row,
     timed,
-    with_mask,
+    warm_up,
 )
-from peer_models import optimize
-from sklearn.linear_model import LogisticRegression
-from torch.nn.functional import cross_entropy
+from graphs import PLANETOID, labelled_nodes, load, official_masks, title, with_labels
+from torch.nn.functional import cross_entropy, normalize
+from torch_geometric.data import Data
 from torch_geometric.nn import GCN, LabelPropagation
 
-from pyg_danrl import MMDW, AttributeEnhancedAdjacency
-from pyg_danrl.evaluation import cluster_scores
-from pyg_danrl.nn.mmdw.committee import Committee
-from pyg_danrl.nn.mmdw.verdict import Verdict
+from pyg_danrl import MMDW
 
-# Each method gives a class for every node. It may leave other results in `extra`.
-
-
-def mmdw(data, extra, attributes=True, **options):
-    data = AttributeEnhancedAdjacency()(data) if attributes and data.x is not None else data
-    extra["model"] = MMDW(data, **options).fit(progress=False)
-    return extra["model"].predict()
+GRAPHS = [*PLANETOID, "computers", "chameleon_filtered", "minesweeper", "tolokers", "dblp", "imdb"]
+# The tuned GCN of Luo, Shi and Wu (2024). The other graphs' files hold their own figures.
+PUBLISHED = {"Cora": 0.851, "CiteSeer": 0.731, "PubMed": 0.811}
 
 
-def hinge_cut(data, extra):
-    """The hinge still trains the SVM, but its gradient does not reach the encoder."""
-    scores = Committee.scores
-    with patch.object(Committee, "scores", lambda self, x: scores(self, x.detach())):
-        return mmdw(data, extra)
+def mmdw(data, device):
+    return fit(MMDW, data, device).predict_proba()
 
 
-def no_margin(data, _):
-    """The same inputs, with a linear classifier of the untrained start in the SVM's place."""
-    by_fold = Verdict.by_fold
-
-    def replaced(self, codes):
-        scores = by_fold(self, codes)
-        return scores | {"margin": scores["start"]}
-
-    with patch.object(Verdict, "by_fold", replaced):
-        return mmdw(data, {})
+def label_propagation(data):
+    votes = LabelPropagation(50, 0.9)(data.y, data.edge_index, data.train_mask)
+    return normalize(votes, p=1)
 
 
-def label_propagation(data, _):
-    votes = LabelPropagation(50, 0.9)(data.y.clamp(min=0), data.edge_index, data.train_mask)
-    return votes.argmax(dim=1)
+def gcn(data, device, is_planetoid, validate):
+    """The best epoch's probabilities, the seconds up to that epoch, and those of all 200."""
+    data = data.clone().to(device)
+    x = normalize(data.x, p=1) if is_planetoid else data.x
+    width, decay = (16, 5e-4) if is_planetoid else (64, 0)
+    model = GCN(x.size(1), width, 2, int(data.y.max()) + 1, dropout=0.5, cached=True).to(device)
+    optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=decay)
+
+    def train(epochs):
+        for _ in range(epochs):
+            optimizer.zero_grad()
+            logits = model.train()(x, data.edge_index)
+            cross_entropy(logits[data.train_mask], data.y[data.train_mask]).backward()
+            optimizer.step()
+
+    seconds, stops = 0, []
+    for _ in range(40):
+        seconds += timed(train, 5)[1]
+        with torch.no_grad():
+            stops.append((model.eval()(x, data.edge_index).softmax(dim=1), seconds))
+    return *max(stops, key=lambda stop: validate(stop[0])), seconds
 
 
-def probe(data, extra):
-    z, known = ours(data), data.train_mask
-    extra["z"] = z
-    # The default C is too strict for a few rows of length 1 in classes of unequal size.
-    head = LogisticRegression(C=10, max_iter=1000).fit(z[known], data.y[known])
-    return torch.tensor(head.predict(z))
+def measure(data, seed, device, is_planetoid):
+    """Scores and seconds, each by method."""
+    (mask, validation, test), y = official_masks(data, seed), labelled_nodes(data).y
+    train, answers, seconds = with_labels(data, mask), {}, {}
+    answers["MMDW"], seconds["MMDW"] = timed(mmdw, train, device)
+    if isinstance(data, Data):
+        answers["Label propagation"] = label_propagation(train)
+        answers["GCN"], seconds["GCN, to its best epoch"], seconds["GCN, 200 epochs"] = gcn(
+            train, device, is_planetoid, lambda given: class_score(given, y, validation)
+        )
+    return {method: class_score(given, y, test) for method, given in answers.items()}, seconds
 
 
-def gcn(data, _):
-    """The widths, optimiser and row-normalised words of PyG's example."""
-    x, known = data.x.to_dense(), data.train_mask
-    x = torch.nn.functional.normalize(x, p=1) if x.min() >= 0 else x
-    model = GCN(x.size(1), 16, 2, int(data.y.max()) + 1, dropout=0.5, cached=True)
+def main():
+    args = arguments(__doc__).parse_args()
+    warm_up(args.device, [MMDW])
+    methods, gaps, timings = ["MMDW", "GCN", "Label propagation"], [], {}
+    header("Graph", "Score, %", *methods, "Tuned GNN, published")
+    for name in args.datasets or GRAPHS:
+        data, runs = load(args.root, name, "field/labels"), defaultdict(list)
+        published = data.pop("published", PUBLISHED.get(name, np.nan))
+        timings[title(name)] = defaultdict(list)
+        for seed in each_seed(args, data.num_nodes):
+            scores, seconds = measure(data, seed, args.device, name in PLANETOID)
+            for results, new in ((runs, scores), (timings[title(name)], seconds)):
+                for method, value in new.items():
+                    results[method].append(value)
+        cells = [percent(runs[method]) if method in runs else "–" for method in methods]
+        row(title(name), class_metric(labelled_nodes(data).y), *cells, percent(published))
+        gaps.append(100 * (np.mean(runs["MMDW"]) - published))
+    print(f"\nMMDW less the published: {np.mean(gaps):+.1f} on average, {min(gaps):+.1f} at worst.")
 
-    def loss():
-        return cross_entropy(model(x, data.edge_index)[known], data.y[known])
-
-    optimize(model, loss, range(200), lr=0.01, weight_decay=5e-4)
-    return model.eval()(x, data.edge_index).argmax(dim=1)
-
-
-METHODS = {
-    "mmdw": ("MMDW", mmdw),
-    "cut": ("MMDW, the hinge cut off from the encoder", hinge_cut),
-    "no-margin": ("MMDW, without the SVM's opinion", no_margin),
-    "eta0": ("MMDW, `eta=0`", partial(mmdw, eta=0)),
-    "edges": ("MMDW, edges alone", partial(mmdw, attributes=False)),
-    "propagation": ("Label propagation", label_propagation),
-    "probe": ("DANRLANE and a logistic regression", probe),
-    "gcn": ("Two-layer GCN, 200 epochs", gcn),
-}
-
-
-def split(data, ratio):
-    """The graph with its training labels alone, and the mask of the test nodes."""
-    if ratio is None and "test_mask" in data:
-        return data.clone().update({"y": data.y.where(data.train_mask, -1)}), data.test_mask
-    train = with_mask(data, ratio or 0.1)
-    return train, ~train.train_mask
+    columns = ["MMDW", "GCN, to its best epoch", "GCN, 200 epochs"]
+    header("Seconds", *columns)
+    for name, seconds in timings.items():
+        row(name, *(figure(seconds[column]) if column in seconds else "–" for column in columns))
 
 
-parser = arguments(__doc__, PLANETOID, seeds=3)
-add_methods(parser, METHODS)
-parser.add_argument("--ratio", type=float, help="the share of the labels to train on")
-args = parser.parse_args()
-
-graphs, others = (
-    {name: load(name) for name in args.datasets},
-    defaultdict(lambda: defaultdict(list)),
-)
-header("Method", *(f"{name}, {unit}" for name in graphs for unit in ("accuracy", "s")))
-for key in args.methods:
-    (title, method), cells = METHODS[key], []
-    method(with_mask(load("dense-100"), 0.5), {})  # First calls are not the method's cost.
-    for name, data in graphs.items():
-        runs = []
-        for _ in each_seed(args.seeds):
-            (train, test), extra = split(data, args.ratio), {}
-            predicted, seconds = timed(method, train, extra)
-            runs.append((float((predicted == data.y)[test].float().mean()), seconds))
-            if key in ("mmdw", "cut"):
-                weights = extra["model"].input_weights
-                share = weights["margin"] / sum(map(abs, weights.values()))
-                others[f"{title}: the SVM's share of the opinions' weights"][name].append(share)
-            if key == "probe":
-                nmi = cluster_scores(extra["z"], data.y).nmi
-                others["DANRLANE and k-means: NMI"][name].append(nmi)
-        accuracy, seconds = np.transpose(runs)
-        cells += [percent(accuracy), f"{seconds.mean():.2f}"]
-    row(title, *cells)
-
-if others:
-    header("In percent", *graphs)
-    for title, values in others.items():
-        row(title, *map(percent, values.values()))
+if __name__ == "__main__":
+    main()

@@ -1,160 +1,159 @@
-"""Data, protocols and table printing for the benchmarks."""
+"""Options, timing, scores and tables for all the benchmarks."""
 
 import argparse
 import os
+import resource
+import sys
 import time
+import typing
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 import torch
-from sklearn.linear_model import RidgeClassifier
-from torch import Tensor
-from torch_geometric import seed_everything
-from torch_geometric.data import Data
-from torch_geometric.datasets import AttributedGraphDataset, Planetoid
-from torch_geometric.utils import remove_self_loops, to_undirected
+from sklearn.metrics import f1_score, roc_auc_score
+from torch_geometric import inspector, seed_everything
 
-from pyg_danrl import DANRLANE
-from pyg_danrl.evaluation import class_scores, link_scores, split_edges
+from pyg_danrl import DANRLANE, MMDW, LinkPredictor
+from pyg_danrl.evaluation import class_scores, link_scores, ranking_scores
 from pyg_danrl.synthetic import planted_graph
 
-ROOT = Path(os.environ.get("PYG_DANRL_DATA", "data"))
-PLANETOID = ["Cora", "CiteSeer", "PubMed"]
-GRAPHS = [*PLANETOID, "Facebook", "Flickr", "Wiki", "Chameleon"]
-LINKS, CLASSES = "link_prediction", "node_classification"
-FIRST_SEED = 1000  # No default was chosen on these.
-KINDS = {
-    "dense": {},
-    "words": {"sparse_features": True, "num_features": 10_000},
-    "powerlaw": {"heavy_tailed": True},
-    "degree100": {"mean_degree": 100},
-    "features768": {"num_features": 768, "signal": 0.1},
-    "weighted": {},
-    "classes100": {"num_classes": 100},
-    "heterophilous": {"homophily": 0.02},
-}
-
-Embedder = Callable[[Data], Tensor]
+FIRST_SEED = 1000  # Lower ones are for choosing settings.
+MANY_NODES = 7000
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 
 
-def arguments(description: str | None, datasets: list[str], seeds: int) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--datasets", nargs="+", default=datasets)
-    parser.add_argument("--seeds", type=int, default=seeds)
+def _eval_type(value, names):
+    value = typing.ForwardRef(value) if isinstance(value, str) else value
+    return typing._eval_type(value, names, None, type_params=())
+
+
+# PyG 2.8.1 leaves out an argument that Python 3.15 requires, and so cannot build a rival's layers.
+if sys.version_info >= (3, 15):
+    inspector.eval_type = _eval_type
+
+
+def arguments(description, parts=(), seeds=None):
+    """A parser with the shared options. A script with several tables names them in ``parts``."""
+    formatter = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=description, formatter_class=formatter)
+    add = parser.add_argument
+    if parts:
+        add("--parts", nargs="+", choices=list(parts), default=list(parts), help="tables to print")
+    root = os.environ.get("PYG_DANRL_DATA", "data")
+    add("--root", type=Path, default=root, help="a writable folder, laid out as graphs.py says")
+    add("--datasets", nargs="+", help="names, or paths of .npz files")
+    usual = seeds or f"3, or 1 on graphs of over {MANY_NODES} nodes"
+    add("--seeds", type=int, default=seeds, help=f"how many: by default {usual}")
+    add("--device", type=torch.device, default="cpu")
     return parser
 
 
-def add_methods(parser: argparse.ArgumentParser, methods: Iterable[str]) -> None:
-    parser.add_argument("--methods", nargs="+", choices=list(methods), default=list(methods))
+def each_seed(args, num_nodes=0, is_slow=False):
+    for seed in range(args.seeds or (1 if is_slow or num_nodes > MANY_NODES else 3)):
+        seed_everything(FIRST_SEED + seed)
+        yield FIRST_SEED + seed
 
 
-def load(name: str) -> Data:
-    """A real graph by its name, or a generated one by its kind and size, as in ``dense-1e5``."""
-    kind, _, size = name.partition("-")
-    if kind in KINDS:
-        torch.manual_seed(FIRST_SEED)
-        data = planted_graph(int(float(size)), **{"num_classes": 10} | KINDS[kind])
-        if kind == "weighted":
-            data.edge_weight = torch.randn(data.num_edges).exp()
-        return data
-    if name in PLANETOID:
-        return Planetoid(str(ROOT / "Planetoid"), name)[0]
-    if (path := ROOT / "other" / f"{name.lower()}.npz").exists():
-        return read_arrays(np.load(path))
-    data = AttributedGraphDataset(str(ROOT / "AttributedGraph"), name)[0]
-    return Data(x=data.x, edge_index=data.edge_index, y=data.y)
+def random_seed():
+    """For libraries with a generator of their own."""
+    return int(torch.randint(2**31, ()))
 
 
-def read_arrays(f: Mapping[str, np.ndarray]) -> Data:
-    data = Data(**{key: torch.tensor(f[key]) for key in ("y", "node_type") if key in f})
-    data.edge_index = to_undirected(torch.tensor(f["edge_index"]))
-    data.num_nodes = int(f["num_nodes"] if "num_nodes" in f else f["x_shape"][0])
-    if "x_shape" in f:
-        parts = (torch.tensor(f[f"x_{part}"]) for part in ("indptr", "indices", "data"))
-        x = torch.sparse_csr_tensor(*parts, f["x_shape"].tolist(), check_invariants=False)
-        data.x = x.to_dense() if x.numel() < 2e7 else x.to_sparse_coo()
-    return data
+def shuffled(array):
+    return array[torch.randperm(len(array)).numpy()]
 
 
-def tasks(data: Data) -> list[str]:
-    return [LINKS, CLASSES] if data.y is not None and data.y.dim() == 1 else [LINKS]
+def fit(model_type, data, device, **options):
+    return model_type(data, device=device, progress=False, **options).fit(progress=False)
 
 
-def ours(data: Data) -> Tensor:
-    return DANRLANE(data).fit(progress=False).embeddings()
+def embed(data, device):
+    return fit(DANRLANE, data, device).embeddings()
 
 
-def each_seed(count: int) -> Iterator[int]:
-    for seed in range(FIRST_SEED, FIRST_SEED + count):
-        seed_everything(seed)
-        yield seed
+def warm_up(device, model_types=(DANRLANE, MMDW, LinkPredictor)):
+    """Pay for imports and first calls before anything is timed."""
+    data = planted_graph(200)
+    data.train_mask = torch.arange(200) < 50
+    for model_type in model_types:
+        fit(model_type, data, device)
 
 
-def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, float]:
+def timed(function, *args, **kwargs):
+    """The function's result, and its seconds."""
     start = time.perf_counter()
     result = function(*args, **kwargs)
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
     return result, time.perf_counter() - start
 
 
-def to_scipy(x: Tensor) -> sp.csr_array:
-    x = x.to_sparse_coo().coalesce()
-    return sp.csr_array((x.values().numpy(), x.indices().int().numpy()), x.shape)
+def peak_gb():
+    """The most memory that this process has held."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
-def adjacency(data: Data) -> sp.csr_array:
-    """Undirected, unweighted, and without loops."""
-    ends = to_undirected(remove_self_loops(data.edge_index)[0]).int().numpy()
-    return sp.csr_array((np.ones(ends.shape[1], np.float32), ends), (data.num_nodes,) * 2)
+def hits(found, truth):
+    """For each row of ``found``, how many of its ids are in that row of sparse ``truth``."""
+    found = torch.as_tensor(found).cpu().numpy()
+    rows = np.arange(len(found)).repeat(found.shape[1])
+    is_true = truth[rows, found.clip(min=0).ravel()].reshape(found.shape) > 0
+    return (is_true & (found >= 0)).sum(axis=1)
 
 
-def quick_accuracy(z: Tensor, y: Tensor) -> float:
-    """For large graphs: a ridge classifier on up to 50,000 nodes, trained on 30% of them."""
-    nodes = torch.randperm(len(y), generator=torch.Generator().manual_seed(0))[:50_000]
-    rows, y = torch.nn.functional.normalize(z[nodes].cpu().double()).numpy(), y[nodes].numpy()
-    cut = int(0.3 * len(y))
-    return RidgeClassifier(0.1).fit(rows[:cut], y[:cut]).score(rows[cut:], y[cut:])
+def recalls(found, truth):
+    """Each row's hits over the most that it could have, as in ``ranking_scores``."""
+    return hits(found, truth) / (truth > 0).sum(axis=1).clip(max=found.shape[1])
 
 
-def with_mask(data: Data, ratio: float) -> Data:
-    """A copy with a random training mask, and no label outside it."""
-    mask = torch.randperm(data.num_nodes) < ratio * data.num_nodes
-    return data.clone().update({"train_mask": mask, "y": data.y.where(mask, -1)})
+def embedding_scores(model, split, y, seed):
+    """Scores of a model of ``split.train``. The seed decides the sources and training labels."""
+    seed_everything(seed)
+    sources = split.positive.unique()
+    sources = sources[torch.randperm(len(sources))[:1000]]
+    return {
+        "link AUC, %": link_scores(model, split.positive, split.negative).auc,
+        "recall@10, %": ranking_scores(model, split.positive, src_index=sources).recall,
+        "class micro-F1, %": class_scores(model, y, repeats=1).micro_f1,
+    }
 
 
-def run(embed: Embedder, data: Data, task: str, seeds: int) -> np.ndarray:
-    """A row for each seed: AUC and average precision, or micro- and macro-F1; then seconds."""
-    rows = []
-    for _ in each_seed(seeds):
-        split = split_edges(data) if task == LINKS else None
-        train = split.train if split else with_mask(data, 0.3)
-        z, seconds = timed(embed, train)
-        z = z.detach()
-        if split:
-            scores = link_scores(z, split.positive, split.negative)
-        else:
-            scores = class_scores(z, data.y, train_mask=train.train_mask)
-        rows.append([*scores, seconds])
-    return np.array(rows)
+def class_metric(y):
+    """The name of the score that is usual for such labels."""
+    return "micro-F1" if y.dim() == 2 else "ROC-AUC" if y.max() == 1 else "accuracy"
 
 
-def percent(values: Iterable[float]) -> str:
-    values = 100 * np.array(list(values))
-    return f"{values.mean():.1f}" + (f" ± {values.std(ddof=1):.1f}" if len(values) > 1 else "")
+def class_score(probabilities, y, mask):
+    given, truth = probabilities.cpu()[mask].numpy(), y[mask].numpy()
+    match class_metric(y):
+        case "micro-F1":
+            return f1_score(truth, given > 0.5, average="micro")
+        case "ROC-AUC":
+            return roc_auc_score(truth, given[:, 1])
+    return (given.argmax(axis=1) == truth).mean()
 
 
-def row(*cells: object) -> None:
+def percent(values, form=".1f"):
+    """The mean, and with several seeds their standard deviation."""
+    values = 100 * np.atleast_1d(values)
+    spread = f" ± {values.std(ddof=1):{form.lstrip('+')}}" if len(values) > 1 else ""
+    return f"{values.mean():{form}}{spread}"
+
+
+def figure(values):
+    """The median, to three digits."""
+    value = np.median(values)
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def header(*cells: object) -> None:
+def header(*cells):
     print()
     row(*cells)
     row(*["---"] * len(cells))

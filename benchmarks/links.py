@@ -1,101 +1,114 @@
-"""Recall@10 among all candidates, for up to 1,000 nodes, with a tenth of the edges held out.
+"""LinkPredictor beside the best heuristic of each graph, and beside HeaRT's records.
 
-Seconds are those of construction and fit(). On a graph of users and items, users get items.
+undirected, directed: a tenth of the edges is held out, and up to 1,000 of their sources rank all
+    other nodes. On a graph of users and items, users rank items. The heuristics are those of
+    heuristics.py, and the cosine of smoothed features. The best is chosen on the test edges, which
+    favours it. Seconds run from the graph to the answers.
+heart: the mean reciprocal rank of each test edge among 500 hard non-edges, on HeaRT's fixed split.
 """
 
 from functools import partial
 
+import heuristics
 import numpy as np
-import scipy.sparse as sp
 import torch
-from common import GRAPHS, adjacency, arguments, each_seed, header, load, percent, row, timed
-from sklearn.utils.extmath import randomized_svd
+from common import (
+    arguments,
+    each_seed,
+    figure,
+    fit,
+    header,
+    percent,
+    recalls,
+    row,
+    shuffled,
+    timed,
+    warm_up,
+)
+from graphs import ATTRIBUTED, PLANETOID, adjacency, arrays, load, title, unlabelled
+from torch_geometric.utils import to_undirected
 
-from pyg_danrl import DANRLANE, LinkPredictor
-from pyg_danrl.evaluation import ranking_scores, split_edges
+from pyg_danrl import LinkPredictor
+from pyg_danrl.evaluation import split_edges
 
-
-def by_degree(a, power=1.0):
-    return sp.diags_array(np.maximum(a.sum(axis=1), 1) ** -power)
-
-
-def page_rank(a, sources):
-    step = (a @ by_degree(a)).tocsr()
-    rank = start = sp.eye_array(a.shape[0], format="csr", dtype=a.dtype)[sources].T.toarray("C")
-    for _ in range(6):
-        rank = 0.8 * (step @ rank) + 0.2 * start
-    return rank.T
-
-
-def svd(a, sources):
-    directions = randomized_svd(a, 32)[2]
-    return a[sources] @ directions.T @ directions
+RECORDS = {"CiteSeer": "28.65 (NCN)", "PubMed": "9.99 (LPFormer)"}
 
 
-# Each gives the scores from the sources to all nodes.
-HEURISTICS = {
-    "Resource allocation": lambda a, sources: (a[sources] @ by_degree(a) @ a).toarray(),
-    "Three-step paths": lambda a, sources: (
-        (a[sources] @ by_degree(a, 0.5) @ a @ by_degree(a, 0.5)).toarray() @ a
-    ),
-    "PageRank": page_rank,
-    "SVD": svd,
-    "Popularity": lambda a, sources: np.tile(a.sum(axis=1), (len(sources), 1)),
+def measure(data, directed, device):
+    """LinkPredictor's recall and seconds, and each heuristic's recall."""
+    train, positive, _ = split_edges(unlabelled(data), 0.1, directed=directed)
+    a, truth = (adjacency(e, data.num_nodes, directed) for e in (train.edge_index, positive))
+    is_source, is_barred = truth.sum(axis=1) > 0, False
+    if "node_type" in data:
+        is_barred = (data.node_type == 0).numpy()
+        is_source &= is_barred
+    sources = shuffled(np.flatnonzero(is_source))[:1000]
+    barred = heuristics.known(a, sources) | is_barred
+
+    def recall(found):
+        return recalls(found, truth[sources]).mean()
+
+    def recommend():
+        links = fit(LinkPredictor, train, device, directed=directed)
+        return links.recommend(sources, progress=False)[1]
+
+    found, seconds = timed(recommend)
+    rivals = heuristics.DIRECTED if directed else heuristics.UNDIRECTED
+    if data.x is not None:
+        z = heuristics.smoothed_features(data.x, a)
+        rivals = rivals | {"smoothed features": lambda _, sources: z[sources] @ z.T}
+    theirs = {key: recall(heuristics.first(f(a, sources), barred)) for key, f in rivals.items()}
+    return recall(found), seconds, theirs
+
+
+def recommendations(args, names, folder, directed):
+    ratios = []
+    header("Recall@10, %", "LinkPredictor", "Best heuristic", "Which", "Ratio", "Seconds")
+    for name in args.datasets or names:
+        data = load(args.root, name, folder, directed)
+        runs = [measure(data, directed, args.device) for _ in each_seed(args, data.num_nodes)]
+        ours, seconds, rivals = zip(*runs, strict=True)
+        best = max(rivals[0], key=lambda key: sum(run[key] for run in rivals))
+        theirs = [run[best] for run in rivals]
+        ratios.append(np.mean(ours) / np.mean(theirs))
+        row(title(name), percent(ours), percent(theirs), best, f"{ratios[-1]:.2f}", figure(seconds))
+    print(f"\nThe ratio is {np.mean(ratios):.2f} on average, and {min(ratios):.2f} at worst.")
+
+
+def heart(args):
+    header("HeaRT's MRR, %", "LinkPredictor", "Smoothed features", "Record, published")
+    for name in args.datasets or RECORDS:
+        split = {k: torch.tensor(v).long() for k, v in arrays(args.root, "heart", name).items()}
+        train = unlabelled(load(args.root, title(name)))
+        train.edge_index, runs = to_undirected(split["train"].T), []
+        pairs = [split["test"].T, split["test_negatives"].reshape(-1, 2).T]
+        for _ in each_seed(args, train.num_nodes):
+            links = fit(LinkPredictor, train, args.device)
+            z = heuristics.smoothed_features(train.x, adjacency(train.edge_index, train.num_nodes))
+            scorers = links.predict_link, partial(cosines, z)
+            runs.append([mean_reciprocal_rank(*map(score, pairs)) for score in scorers])
+        row(title(name), *map(percent, np.transpose(runs)), RECORDS.get(title(name), "–"))
+
+
+def cosines(z, pairs):
+    return torch.cat([torch.linalg.vecdot(z[a], z[b]) for a, b in pairs.split(10_000, dim=1)])
+
+
+def mean_reciprocal_rank(own, others):
+    own, others = own[:, None], others.view(len(own), -1)
+    ahead = (others > own).sum(dim=1) + (others == own).sum(dim=1) / 2  # A tie counts half.
+    return float((ahead + 1).reciprocal().mean())
+
+
+GRAPHS = [*PLANETOID, *ATTRIBUTED, "chameleon", "ppi", "lastfm"]
+PARTS = {
+    "undirected": lambda args: recommendations(args, GRAPHS, "other", directed=False),
+    "directed": lambda args: recommendations(args, ["cora", "wiki_vote"], "field/arcs", True),
+    "heart": heart,
 }
 
-
-class Heuristic:
-    """Has what ``ranking_scores`` asks of a recommender."""
-
-    def __init__(self, score, a, graph):
-        self.score, self.a, self.graph = score, a, graph
-
-    def recommend(self, sources, k, dst_index):
-        scores = torch.as_tensor(self.score(self.a, sources.numpy()), dtype=torch.float64)
-        scores += 1e-10 * torch.rand_like(scores)  # Breaks ties.
-        scores[self.a[sources.numpy()].nonzero()] = -torch.inf
-        if dst_index is not None:
-            scores[:, ~torch.isin(torch.arange(scores.size(1)), dst_index)] = -torch.inf
-        return scores.scatter_(1, sources[:, None], -torch.inf).topk(k)
-
-
-def fit(model_type, train):
-    return model_type(train).fit(progress=False)
-
-
-def measure(data):
-    train, positive, _ = split_edges(data, 0.1)
-    sources, targets = positive.unique(), None
-    if "node_type" in data:
-        sources, targets = sources[data.node_type[sources] == 0], data.node_type == 1
-    sources = sources[torch.randperm(len(sources))[:1000]]
-    (links, ours), (cosine, theirs) = (timed(fit, m, train) for m in (LinkPredictor, DANRLANE))
-    a, score = adjacency(train), partial(ranking_scores, src_index=sources, dst_index=targets)
-    models = links, cosine, *(Heuristic(h, a, links.graph) for h in HEURISTICS.values())
-    return [*(score(model, positive).recall for model in models), ours, theirs]
-
-
-args = arguments(__doc__, GRAPHS, seeds=3).parse_args()
-fit(LinkPredictor, load("dense-100"))  # First calls are not the model's cost.
-header(
-    "Graph",
-    "LinkPredictor",
-    "Cosine",
-    *HEURISTICS,
-    "Over the best heuristic",
-    "LinkPredictor, s",
-    "DANRLANE, s",
-)
-ratios = []
-for name in args.datasets:
-    data = load(name)
-    *recalls, ours, theirs = np.transpose([measure(data) for _ in each_seed(args.seeds)])
-    ratios.append(recalls[0].mean() / np.mean(recalls[2:], axis=1).max())
-    row(
-        name,
-        *map(percent, recalls),
-        f"{ratios[-1]:.2f}×",
-        f"{ours.mean():.1f}",
-        f"{theirs.mean():.1f}",
-    )
-print(f"\nOver the best heuristic: {np.mean(ratios):.2f}× on average, {min(ratios):.2f}× at worst.")
+if __name__ == "__main__":
+    args = arguments(__doc__, PARTS).parse_args()
+    warm_up(args.device, [LinkPredictor])
+    for part in args.parts:
+        PARTS[part](args)

@@ -1,28 +1,27 @@
-"""The experiments of both papers: the published figure, then paper(), then the defaults."""
+"""Both papers' tables: the published figure, beside paper() and the default model.
 
-import argparse
+danrlane: Tables IV and V. Links: half of the edges are held out at random with as many non-edges,
+    and ranked by cosine. The paper's split also keeps the graph connected. Classes: a linear SVM
+    learns from 30% of the labels. It fails if paper() has an AUC under 80 on any graph.
+mmdw: Tables 1 to 3, on the authors' copies of the graphs, which have no features. Accuracy is that
+    of all nodes outside a random training set.
+"""
+
+import sys
+from functools import partial
 
 import numpy as np
 import torch
-from common import (
-    CLASSES,
-    LINKS,
-    ROOT,
-    each_seed,
-    header,
-    load,
-    ours,
-    percent,
-    row,
-    run,
-    with_mask,
-)
+from common import arguments, each_seed, embed, header, percent, row
+from graphs import load, random_mask, title, unlabelled, with_labels
 from torch_geometric.data import Data
 from torch_geometric.utils import remove_self_loops, to_undirected
 
 from pyg_danrl import DANRLANE, MMDW, AttributeEnhancedAdjacency
-from pyg_danrl.evaluation import link_scores, split_edges
-from pyg_danrl.nn.danrlane.options import ACTIVATIONS
+from pyg_danrl.evaluation import class_scores, link_scores, split_edges
+
+LINKS, CLASSES = ("Link AUC",), ("Micro-F1", "Macro-F1")
+LOWEST_AUC = 0.8
 
 # DANRL-ANE's Tables IV and V.
 AUC = {"Cora": 92.79, "CiteSeer": 95.73, "PubMed": 94.39, "Facebook": 95.77, "Flickr": 93.71}
@@ -32,7 +31,7 @@ F1 = {
     "PubMed": (87.45, 87.28),
     "Flickr": (90.59, 90.46),
 }
-# The widths are those of its Table III. The rest was chosen on seeds below 1000.
+# For --tuned. The widths are those of its Table III, and the rest was chosen on other seeds.
 LONG_ROWS = {"first_layer_speed": 0.2, "later_layer_speed": 0.01, "max_edges": 2048, "steps": 60}
 SETTINGS = {
     ("Cora", CLASSES): {"hidden_channels": (256,)},
@@ -61,165 +60,93 @@ SETTINGS = {
     },
 }
 
-# MMDW's Tables 1 to 3, each from one split: MMDW at eta = 0.01, and MFDW.
-RATIOS = np.arange(1, 10) / 10
+# MMDW's Tables 1 to 3, each from one split: eta = 0.01, with 10% to 90% of the labels.
 MMDW_ACCURACY = {
     "Cora": [74.94, 80.83, 82.83, 83.68, 84.71, 85.51, 87.01, 87.27, 88.19],
     "CiteSeer": [55.6, 60.97, 63.18, 65.08, 66.93, 69.52, 70.47, 70.87, 70.95],
     "Wiki": [57.76, 62.34, 65.76, 67.31, 67.33, 68.97, 70.12, 72.82, 74.29],
 }
-MFDW_ACCURACY = {
-    "Cora": [71.43, 76.91, 78.2, 80.28, 81.35, 82.47, 84.44, 83.33, 87.09],
-    "CiteSeer": [50.54, 54.47, 57.02, 57.19, 58.6, 59.18, 59.17, 59.03, 55.35],
-    "Wiki": [56.4, 60.28, 61.9, 63.39, 62.59, 62.87, 64.45, 62.71, 61.63],
-}
 
 
-def tf_idf(x: torch.Tensor) -> torch.Tensor:
+def tf_idf(x):
     """The weighting of words that the paper's section III-A mentions."""
     x = x.to_dense()
     return x * (((1 + len(x)) / (1 + (x != 0).sum(dim=0))).log() + 1)
 
 
-def danrlane(steps=None, eta=1.0, psi=1.0, weigh_words=False, **options):
-    def embed(data: Data) -> torch.Tensor:
-        graph = Data(x=tf_idf(data.x) if weigh_words else data.x, edge_index=data.edge_index)
-        graph = AttributeEnhancedAdjacency(eta, psi)(graph)
-        return DANRLANE.paper(graph, **options).fit(steps, progress=False).embeddings()
-
-    return embed
+def paper(data, device, steps=None, eta=1.0, psi=1.0, weigh_words=False, **options):
+    data = Data(x=tf_idf(data.x) if weigh_words else data.x, edge_index=data.edge_index)
+    model = DANRLANE.paper(AttributeEnhancedAdjacency(eta, psi)(data), device=device, **options)
+    return model.fit(steps, progress=False).embeddings()
 
 
-def embedders(name: str, task: str) -> list:
-    """paper() as it comes, paper() with the graph's settings, and the default model."""
-    settings = SETTINGS.get((name, task))
-    return [danrlane(), settings and danrlane(**settings), ours]
+def measure(method, data, task, device):
+    if task == LINKS:
+        train, positive, negative = split_edges(unlabelled(data))
+        return [link_scores(method(train, device), positive, negative).auc]
+    mask = random_mask(data, 0.3)
+    return class_scores(method(unlabelled(data), device), data.y, train_mask=mask)
 
 
-def danrlane_tables(args: argparse.Namespace) -> None:
-    """Tables IV and V of DANRL-ANE."""
-    header("Graph", "Score", "Published", "`paper()`", "With the graph's settings", "Defaults")
+def danrlane(args):
+    tuned = ["`paper()`, with the graph's settings"] if args.tuned else []
+    header("Graph", "Score, %", "Published", "`paper()`", "Defaults", *tuned)
+    failed = []
     for name in args.datasets or AUC:
-        cells = {LINKS: {"AUC": AUC[name]}}
-        if name in F1:
-            cells[CLASSES] = dict(zip(("Micro-F1", "Macro-F1"), F1[name], strict=True))
-        for task, published in cells.items():
-            runs = [e and run(e, load(name), task, args.seeds) for e in embedders(name, task)]
-            for i, (score, figure) in enumerate(published.items()):
-                scores = ["" if r is None else percent(r[:, i]) for r in runs]
-                row(name, score, f"{figure:.1f}", *scores)
+        data = load(args.root, name)
+        published = {LINKS: [AUC.get(name, "–")]} | ({CLASSES: F1[name]} if name in F1 else {})
+        for task, figures in published.items():
+            methods, results = [paper, embed], []
+            if args.tuned:
+                methods.append(partial(paper, **SETTINGS.get((name, task), {})))
+            for method in methods:
+                seeds = each_seed(args, data.num_nodes)
+                results.append(np.array([measure(method, data, task, args.device) for _ in seeds]))
+            for i, score in enumerate(task):
+                row(title(name), score, figures[i], *(percent(runs[:, i]) for runs in results))
+            if task == LINKS and results[0].mean() < LOWEST_AUC:
+                failed.append(name)
+    return failed and f"DANRLANE.paper has a link AUC under {LOWEST_AUC} on {', '.join(failed)}"
 
 
-def connected(args: argparse.Namespace) -> None:
-    """Table IV on the paper's own split, which keeps the graph connected as far as it can."""
-    header("Graph", "Published", "`paper()` with the graph's settings", "Defaults")
-    for name in args.datasets or AUC:
-        data, scores = load(name), []
-        for _ in each_seed(args.seeds):
-            split = split_edges(data, keep_connected=True)
-            both = danrlane(**SETTINGS.get((name, LINKS), {})), ours
-            vectors = [embed(split.train).detach() for embed in both]
-            scores.append([link_scores(z, split.positive, split.negative)[0] for z in vectors])
-        row(name, f"{AUC[name]:.1f}", *map(percent, np.transpose(scores)))
+def authors_copy(root, name):
+    edges, labels = (
+        torch.tensor(
+            np.loadtxt(root / f"mmdw/{kind}/{name.capitalize()}_{kind.lower()}.txt")
+        ).long()
+        for kind in ("Edgelist", "Category")
+    )
+    y = labels[labels[:, 0].argsort(), 1]
+    return Data(edge_index=to_undirected(remove_self_loops(edges.T)[0]), y=y, num_nodes=len(y))
 
 
-def activations(args: argparse.Namespace) -> None:
-    """The five activations that the DANRL-ANE paper compares."""
-    header("Graph", "Score", *ACTIVATIONS)
-    for name in args.datasets or ["Cora"]:
-        for task, score in ((LINKS, "AUC"), (CLASSES, "Micro-F1")):
-            runs = [run(danrlane(activation=a), load(name), task, args.seeds) for a in ACTIVATIONS]
-            row(name, score, *(percent(r[:, 0]) for r in runs))
+def accuracy(build, data, ratio, device):
+    mask = random_mask(data, ratio)
+    model = build(with_labels(data, mask), device=device).fit(progress=False)
+    return float((model.predict().cpu() == data.y)[~mask].float().mean())
 
 
-def load_authors_copy(name: str) -> Data:
-    folder, name = ROOT / "mmdw", name.capitalize()
-    edges = torch.tensor(np.loadtxt(folder / f"Edgelist/{name}_edgelist.txt", dtype=np.int64))
-    nodes, y = torch.tensor(np.loadtxt(folder / f"Category/{name}_category.txt", dtype=np.int64)).T
-    edge_index = to_undirected(remove_self_loops(edges.T)[0])
-    return Data(edge_index=edge_index, y=y[nodes.argsort()], num_nodes=len(y))
+def mmdw(args):
+    header("Accuracy, %", "Labels", "Published", "`paper()`", "Defaults")
+    for name, published in MMDW_ACCURACY.items():
+        if args.datasets and name not in args.datasets:
+            continue
+        data = authors_copy(args.root, name)
+        for share in args.labels:
+            runs = (
+                [accuracy(build, data, share / 100, args.device) for _ in each_seed(args)]
+                for build in (MMDW.paper, MMDW)
+            )
+            row(name, f"{share}%", published[share // 10 - 1], *map(percent, runs))
 
 
-def accuracy(model: MMDW, data: Data, train: Data) -> float:
-    return (model.predict() == data.y)[~train.train_mask].float().mean().item()
-
-
-def accuracies(args: argparse.Namespace, make, data: Data, ratio: float, **options) -> list[float]:
-    trains = (with_mask(data, ratio) for _ in each_seed(args.seeds))
-    return [accuracy(make(t, **options).fit(progress=False), data, t) for t in trains]
-
-
-def ratio_tables(args: argparse.Namespace, published: dict, makers: dict, **options) -> None:
-    gaps = {title: [] for title in makers}
-    for name in args.datasets or published:
-        data = load_authors_copy(name)
-        header(name, *(f"{ratio:.0%}" for ratio in RATIOS))
-        row("Published", *(f"{figure:.1f}" for figure in published[name]))
-        for title, make in makers.items():
-            runs = [accuracies(args, make, data, ratio, **options) for ratio in RATIOS]
-            gaps[title] += list(100 * np.mean(runs, axis=1) - published[name])
-            row(title, *map(percent, runs))
-    header("Model", "Mean points above the published figure", "Cells below it")
-    for title, gap in gaps.items():
-        row(title, f"{np.mean(gap):+.2f}", f"{sum(g < 0 for g in gap)} of {len(gap)}")
-
-
-def mmdw_tables(args: argparse.Namespace) -> None:
-    """Tables 1 to 3 of MMDW."""
-    ratio_tables(args, MMDW_ACCURACY, {"`paper()`": MMDW.paper, "Defaults": MMDW})
-
-
-def mfdw(args: argparse.Namespace) -> None:
-    """The same tables' rows for the factorisation without the bias."""
-    ratio_tables(args, MFDW_ACCURACY, {"`paper(eta=0)`": MMDW.paper}, eta=0)
-
-
-def eta(args: argparse.Namespace) -> None:
-    """MMDW's sensitivity to eta, at 50% labels."""
-    values = [0, 1e-4, 1e-3, 3e-3, 1e-2, 1e-1]
-    header("Graph", *(f"η = {value:g}" for value in values))
-    for name in args.datasets or MMDW_ACCURACY:
-        data = load_authors_copy(name)
-        row(name, *(percent(accuracies(args, MMDW.paper, data, 0.5, eta=v)) for v in values))
-
-
-def convergence(args: argparse.Namespace) -> None:
-    """Plot MMDW's accuracy after each round, as in the paper's Figure 2."""
-    import matplotlib.pyplot as plt
-
-    names, rounds = args.datasets or list(MMDW_ACCURACY), range(1, 11)
-    figure, panels = plt.subplots(1, len(names), figsize=(10, 3.2), layout="constrained")
-    for name, axes in zip(names, np.atleast_1d(panels), strict=True):
-        data = load_authors_copy(name)
-        for ratio in (0.1, 0.5, 0.9):
-            curves = []
-            for _ in each_seed(args.seeds):
-                model = MMDW.paper(train := with_mask(data, ratio))
-                curves.append([accuracy(model.fit(1, progress=False), data, train) for _ in rounds])
-            axes.plot(rounds, 100 * np.mean(curves, axis=0), "o-", label=f"{ratio:.0%} labels")
-        axes.set(title=name, xlabel="round", ylabel="accuracy (%)")
-    axes.legend()
-    figure.savefig(args.output, dpi=100)
-
-
-COMMANDS = {
-    "danrlane": danrlane_tables,
-    "connected": connected,
-    "activations": activations,
-    "mmdw": mmdw_tables,
-    "mfdw": mfdw,
-    "eta": eta,
-    "convergence": convergence,
-}
+PARTS = {"danrlane": danrlane, "mmdw": mmdw}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    for word, command in COMMANDS.items():
-        options = commands.add_parser(word, help=command.__doc__.replace("%", "%%"))
-        options.add_argument("--datasets", nargs="+")
-        options.add_argument("--seeds", type=int, default=3)
-        if command is convergence:
-            options.add_argument("--output", default="mmdw.png")
-    arguments = parser.parse_args()
-    COMMANDS[arguments.command](arguments)
+    parser = arguments(__doc__, PARTS)
+    parser.add_argument("--tuned", action="store_true", help="add settings for each graph")
+    shares = {"type": int, "choices": range(10, 100, 10), "default": [10, 50, 90]}
+    parser.add_argument("--labels", nargs="+", help="MMDW's shares of labels, in %%", **shares)
+    args = parser.parse_args()
+    errors = [PARTS[part](args) for part in args.parts]
+    sys.exit(next(filter(None, errors), 0))
