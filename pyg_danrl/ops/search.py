@@ -11,6 +11,7 @@ from torch.nn.functional import normalize, pad
 from pyg_danrl.ops.matrix import Sparse, row_blocks
 
 CELL_SIZE = 2048  # Keys in a mean cell. Smaller cells would cost more to build than they save.
+GROUP_SIZE = 16  # Columns of a wide row that are first judged by their maximum.
 PROBES = 6  # Cells that a query reads. With no more cells than that, the search is exact.
 
 
@@ -44,8 +45,28 @@ def largest(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """``topk`` of each row, filled up with ``-inf`` at the place -1."""
     if values.size(1) < k:
         values = pad(values, (0, k - values.size(1)), value=-torch.inf)
-    best, places = values.topk(k)
+    if values.size(1) < 4 * k * GROUP_SIZE:
+        best, places = values.contiguous().topk(k)
+    else:
+        places = _in_best_groups(values, k)
+        best, order = values.gather(1, places).topk(k)
+        places = places.gather(1, order)
     return best, places.masked_fill_(best == -torch.inf, -1)
+
+
+def _in_best_groups(values: Tensor, k: int) -> Tensor:
+    """A few columns for each row that hold its ``k`` largest. Maxima cost far less than topk."""
+    columns = torch.arange(values.size(1), device=values.device)
+    count = len(columns) // GROUP_SIZE
+    grouped, rest = values[:, : count * GROUP_SIZE], columns[count * GROUP_SIZE :]
+    if values.stride(1) == 1:  # A reduction is fast only across the order of the memory.
+        peaks = grouped.unflatten(1, (GROUP_SIZE, count)).amax(dim=1)
+    else:
+        peaks = grouped.T.unflatten(0, (GROUP_SIZE, count)).amax(dim=0).T
+    members = (
+        peaks.contiguous().topk(k, sorted=False).indices[:, :, None] + count * columns[:GROUP_SIZE]
+    )
+    return torch.cat([members.flatten(1), rest.expand(len(values), -1)], dim=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +80,7 @@ class InvertedFile:
     def fit(cls, keys: Tensor, cell_size: int = CELL_SIZE) -> Self:
         """For keys of length 1 or 0. It draws from no global generator."""
         count = len(keys) // cell_size
-        if count <= PROBES:
+        if count <= PROBES or keys.size(1) == 0:
             cell = keys.new_zeros(len(keys), dtype=torch.long)
             return cls(keys.new_zeros(1, keys.size(1)).float(), cell)
         order = torch.randperm(len(keys), generator=torch.Generator().manual_seed(0))
@@ -69,10 +90,6 @@ class InvertedFile:
             nearest = _nearest(sample, centroids)
             centroids = normalize(centroids.index_add(0, nearest, sample))
         return cls(centroids, _nearest(keys, centroids))
-
-    def refilled(self, keys: Tensor) -> Self:
-        """Other keys in the same cells."""
-        return type(self)(self.centroids, _nearest(keys, self.centroids))
 
     def search(
         self, queries: Tensor, keys: Tensor, k: int, probes: int = PROBES

@@ -31,6 +31,8 @@ class Candidates:
 
     def similar(self, z: Tensor, count: int = PAGE) -> Tensor:
         """The nodes with the nearest embeddings, filled up with -1. Many at once cost least."""
+        if z.size(1) == 0:
+            return self.nodes.new_empty(len(z), 0)
         index, keys = self._index
         probes = PROBES * len(self.factors) // max(len(keys), 1)  # The cells are that much emptier.
         scores, places = index.search(z.float(), keys, int(CE * count) or 1, probes)

@@ -24,6 +24,7 @@ from pyg_danrl.nn.links.ranker import Explanation, Ranker
 from pyg_danrl.nn.links.search import Block, PairSearch, Scorer, best_among
 from pyg_danrl.nn.links.signals import Signals, Sources
 from pyg_danrl.nn.links.splits import splits
+from pyg_danrl.nn.links.steps import Steps, mean_degree
 from pyg_danrl.nn.links.training_pairs import TrainingPairs
 from pyg_danrl.nn.links.vectors import Embeddings, Features, LowRank
 from pyg_danrl.ops.matrix import Sparse
@@ -33,7 +34,6 @@ from pyg_danrl.progress import announce, setting_up
 NUM_SOURCES = 3000  # That the ranker learns from. So small a network needs few.
 HELD_OUT = 6  # One source in so many is kept for explain().
 UNLINKED_TYPES = -20.0  # Added to the logit of a pair whose types never link.
-FRESH = False
 
 
 class LinkPredictor(Model):
@@ -66,7 +66,7 @@ class LinkPredictor(Model):
     state_names = (
         *Model.state_names,
         *("predicted", "basis", "features", "paths", "vectors"),
-        *("signal_names", "explanation", "trained_size"),
+        *("seed", "signal_names", "explanation", "trained_size", "mean_degrees"),
     )
 
     def __init__(
@@ -87,7 +87,7 @@ class LinkPredictor(Model):
             graph = read_graph(data, directed=directed, device=device)
             graph, predicted = find_relation(graph, edge_type)
             super().__init__(replace(graph, x=None), options)
-            self.predicted = predicted
+            self.predicted, self.seed = predicted, int(torch.randint(2**31, ()))
             self._fit_features(graph)
             # fit() finds the rest.
             self.paths: tuple[Path, ...] = ()
@@ -95,6 +95,7 @@ class LinkPredictor(Model):
             self.signal_names: list[str] = []
             self.explanation: dict[str, Any] | None = None
             self.trained_size = 0, 0  # The nodes and edges that it was trained on.
+            self.mean_degrees: tuple[float, ...] = ()  # Each relation's, at that time.
             self.ranker = Ranker([]).to(graph.device, torch.float32)
 
     @property
@@ -212,7 +213,7 @@ class LinkPredictor(Model):
             sizes = zip(model._size, model.trained_size, strict=True)
             if model.vectors and all(now <= 2 * before for now, before in sizes):
                 model.features = Features.read(graph.x, graph.node_type, model.basis)
-                model._carry_over(*model.vectors)
+                model.vectors = model._fit_vectors(model.graph)
             else:
                 model._fit_features(graph)
                 if model.vectors:
@@ -229,29 +230,32 @@ class LinkPredictor(Model):
         self.features = Features.read(graph.x, graph.node_type, self.basis)
 
     def _fit_vectors(self, graph: Graph) -> tuple[Embeddings, LowRank]:
-        embeddings = Embeddings.fit(graph, self.features, self.options)
-        return embeddings, LowRank.fit(graph.relations[self.predicted])
-
-    def _carry_over(self, embeddings: Embeddings, low_rank: LowRank) -> None:
-        """Bring an earlier graph's vectors up to date, which costs far less than new ones."""
-        embeddings = embeddings.updated(self.graph, self.features)
-        self.vectors = embeddings, LowRank.fit(self.relation, low_rank)
+        embeddings = Embeddings.fit(graph, self.features, self.options["smoothing"])
+        return embeddings, LowRank.fit(graph.relations[self.predicted], self.seed)
 
     def _search_in(self, graph: Graph, vectors: tuple[Embeddings, LowRank]) -> PairSearch:
-        return PairSearch(Signals(graph, self.predicted, self.paths, self.features, *vectors))
+        scales = [
+            usual / mean_degree(whole) * (len(whole.matrix.col) + 1) / (len(part.matrix.col) + 1)
+            for usual, whole, part in zip(
+                self.mean_degrees, self.graph.relations, graph.relations, strict=True
+            )
+        ]
+        steps = Steps(graph, {name for path in self.paths for name in path.steps}, scales)
+        return PairSearch(Signals(steps, self.predicted, self.paths, self.features, *vectors))
+
+    def _prepare(self) -> None:
+        """Find all that queries need, apart from the ranker."""
+        self.paths, self.trained_size = choose_paths(self.graph, self.relation), self._size
+        self.mean_degrees = tuple(map(mean_degree, self.graph.relations))
+        self.vectors = self._fit_vectors(self.graph)
 
     def _train(self, progress: bool) -> None:
-        self.paths, self.trained_size = choose_paths(self.graph, self.relation), self._size
+        self._prepare()
         parts: list[TrainingPairs] = []
         with tqdm(desc="Measuring pairs", total=NUM_SOURCES, disable=not progress, delay=1) as bar:
             wanted = NUM_SOURCES
             for split in splits(self.graph, self.predicted):
-                vectors = self._fit_vectors(split.graph)
-                if not parts:
-                    self._carry_over(*vectors)
-                    if FRESH:
-                        self.vectors = self._fit_vectors(self.graph)
-                search = self._search_in(split.graph, vectors)
+                search = self._search_in(split.graph, self._fit_vectors(split.graph))
                 parts.append(TrainingPairs.gather(search, split, wanted))
                 found = int(parts[-1].is_edge.any(dim=1).sum())
                 bar.update(found)
@@ -260,7 +264,7 @@ class LinkPredictor(Model):
         pairs, self.signal_names = TrainingPairs.join(parts), search.signals.names
         held_out = torch.arange(len(pairs), device=self.graph.device) % HELD_OUT == 1
         ranker = Ranker(self.signal_names).to(self.graph.device, torch.float32)
-        ranker.fit(pairs[~held_out])
+        ranker.fit(pairs[~held_out], split.is_random)
         self.explanation = ranker.explain(pairs[held_out])._asdict()
         self.ranker = ranker.to(self.ranker.scale.dtype)
 
@@ -273,7 +277,7 @@ class LinkPredictor(Model):
 
         def score(sources: Sources, source: Tensor, target: Tensor) -> Tensor:
             signals = search.signals.measure(sources, source, target)
-            logits = ranker(torch.stack(list(signals.values()), dim=1))
+            logits = ranker(torch.stack(list(signals.values())).T)
             linkable = search.linkable[sources.node_type[source], search.graph.node_type[target]]
             return logits + UNLINKED_TYPES * ~linkable
 

@@ -1,11 +1,12 @@
 """The small network that weighs a pair's signals, and its training."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import Linear, Sequential, SiLU
-from torch.nn.functional import binary_cross_entropy_with_logits, normalize, softplus
+from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid, normalize, softplus
 
 from pyg_danrl.nn.embedding import adam
 from pyg_danrl.nn.links.training_pairs import TrainingPairs
@@ -19,6 +20,8 @@ MOST_STEPS = 400
 LEARNING_RATE = 0.01
 NEVER = -50.0  # The logit of the pairs that do not count.
 BCE = 1.0
+NEGATIVE_SHARE = 0.3
+DECAY = 0.3
 POW = 0.5
 
 
@@ -59,16 +62,19 @@ class Ranker(torch.nn.Module):
         inputs = inputs.to(self.scale.dtype)
         return (self.direct(inputs) + self.layers(inputs))[..., 0].float()
 
-    def fit(self, pairs: TrainingPairs) -> None:
+    def fit(self, pairs: TrainingPairs, is_random: bool) -> None:
         self._begin(pairs)
         steps = min(EPOCHS * len(pairs) // SOURCES_PER_STEP, MOST_STEPS)
         optimizer, device = adam(self.parameters(), LEARNING_RATE), pairs.weight.device
         for step in range(steps):
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / steps))
-            batch = pairs[torch.randint(len(pairs), (SOURCES_PER_STEP,), device=device)]
+            rows = torch.randint(len(pairs), (SOURCES_PER_STEP,), device=device)
             with torch.enable_grad():
-                self._loss(batch, batch.weight / pairs.weight.mean()).backward()
+                self._loss(pairs, rows, is_random).backward()
             optimizer.step()
+            for p in self.parameters():
+                if DECAY and p.dim() > 1:
+                    p.mul_(1 - DECAY * optimizer.param_groups[0]["lr"])
             optimizer.zero_grad()
 
     def explain(self, pairs: TrainingPairs) -> Explanation:
@@ -98,19 +104,24 @@ class Ranker(torch.nn.Module):
         for parameter in self.layers[-1].parameters():
             parameter.zero_()
 
-    def _loss(self, pairs: TrainingPairs, weight: Tensor) -> Tensor:
+    def _loss(self, pairs: TrainingPairs, rows: Tensor, is_random: bool) -> Tensor:
         """A softmax over each source's targets, and a logistic loss that makes probabilities."""
-        counts, labels = pairs.offset > -torch.inf, pairs.is_edge.float()
-        logits = self(pairs.signals[counts]) + pairs.offset[counts]
-        logits = torch.full_like(labels, NEVER).masked_scatter(counts, logits)
-        loss = BCE * binary_cross_entropy_with_logits(
-            logits, labels, weight[:, None], reduction="sum"
-        )
-        loss += _ranking_loss(logits, pairs.is_edge)
-        if pairs.is_known.any():  # New targets are also ranked among themselves.
-            new_logits = logits.masked_fill(pairs.is_known, NEVER)
-            loss += _ranking_loss(new_logits, pairs.is_edge & ~pairs.is_known)
-        return loss / len(pairs)
+        offset, is_edge, is_known = pairs.offset[rows], pairs.is_edge[rows], pairs.is_known[rows]
+        drawn = is_edge | (torch.rand_like(offset) < NEGATIVE_SHARE)
+        row, place = (drawn & offset.isfinite()).nonzero().T
+        logits = self(pairs.signals[rows[row], place])
+        if is_random:
+            # The pairs that count as negatives include the edges that the whole graph lacks, which
+            # are as many as the hidden ones. So the odds here are the probability there.
+            logits = logsigmoid(logits)
+        logits = logits + offset[row, place] - math.log(NEGATIVE_SHARE)
+        logits = torch.full_like(offset, NEVER).index_put((row, place), logits)
+        weight = pairs.weight[rows, None] / pairs.weight.mean()
+        loss = binary_cross_entropy_with_logits(logits, is_edge.float(), weight, reduction="sum")
+        loss = BCE * loss + _ranking_loss(logits, is_edge)
+        if is_known.any():  # New targets are also ranked among themselves.
+            loss += _ranking_loss(logits.masked_fill(is_known, NEVER), is_edge & ~is_known)
+        return loss / len(rows)
 
 
 def _ranking_loss(logits: Tensor, is_edge: Tensor) -> Tensor:

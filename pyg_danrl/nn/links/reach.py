@@ -60,8 +60,7 @@ class Reach:
 
     def best(self, k: int, factors: Tensor, barred: Sparse | None = None) -> tuple[Tensor, Tensor]:
         """Each source's ``k`` largest numbers times ``factors``, and their nodes or else -1."""
-        values = torch.empty_like(self.values.T, memory_format=torch.contiguous_format)
-        values.copy_(self.values.T).mul_(factors[self.nodes])
+        values = (self.values * factors[self.nodes, None]).T
         if barred is not None:
             barred = barred.only_columns(self.nodes)
             values[barred.row, barred.col] = 0

@@ -8,11 +8,10 @@ from operator import add
 import torch
 from torch import Tensor
 
-from pyg_danrl.data.graph import Graph
 from pyg_danrl.data.unseen import Unseen
 from pyg_danrl.nn.links.paths import Path
 from pyg_danrl.nn.links.reach import Reach
-from pyg_danrl.nn.links.steps import Step, find_steps, unseen_rows
+from pyg_danrl.nn.links.steps import Step, Steps
 from pyg_danrl.nn.links.vectors import RANKS, Embeddings, Features, LowRank
 from pyg_danrl.ops.matrix import Sparse, inverse, row_blocks
 
@@ -63,20 +62,17 @@ class Signals:
 
     def __init__(
         self,
-        graph: Graph,
+        steps: Steps,
         predicted: int,
         paths: tuple[Path, ...],
         features: Features,
         embeddings: Embeddings,
         low_rank: LowRank,
     ) -> None:
-        self.graph, self.relation, self.paths = graph, graph.relations[predicted], paths
+        self.steps, self.paths, self.graph, self.degree = steps, paths, steps.graph, steps.degree
         self.features, self.embeddings, self.low_rank = features, embeddings, low_rank
-        self.steps = find_steps(graph, {name for path in paths for name in path.steps})
+        self.relation = self.graph.relations[predicted]
         self.step = self.steps[self.relation.name]
-        ways = [r.matrix for r in graph.relations]
-        ways += [r.matrix.T for r in graph.relations if r.directed]
-        self.degree = reduce(add, (way.counts for way in ways)).float()  # In all relations.
         self._dampings: dict[float, Tensor] = {}
 
     @property
@@ -107,8 +103,7 @@ class Signals:
         return Sources(nodes, self.graph.node_type[nodes], rows, z, features)
 
     def unseen_sources(self, unseen: Unseen, features: Features, places: Tensor) -> Sources:
-        rows, features = unseen_rows(self.graph, unseen, places), features.select(places)
-        rows = {name: rows[name] for name in self.steps}
+        rows, features = self.steps.unseen_rows(unseen, places), features.select(places)
         z = self.embeddings.unseen(reduce(add, rows.values()).pattern(), features)
         return Sources(places + self.graph.num_nodes, unseen.node_type[places], rows, z, features)
 
@@ -182,8 +177,6 @@ class Signals:
 
         own = Reach.of_rows(sources.features.sparse)
         signals = {name: pairs.pick(products(pairs.targets, own))}
-        if not NEIGHBOR_SAMPLE:
-            return signals
         edges = sources.rows[self.relation.name]
         places = torch.arange(len(sources.nodes), device=x.device)
         around = Reach.of_rows(_sample_mean(edges, places))
@@ -199,8 +192,8 @@ class Signals:
         described = {f"degree in {k}": (part.row_sums() + 0.1).log() for k, part in rows.items()}
         ways = [rows[name] for name in dict.fromkeys([self.relation.name, self.step.reverse])]
         totals = reduce(add, (way @ self._log_degree for way in ways))[:, 0]
-        counts = reduce(add, (way.counts for way in ways))
-        return described | {"neighbours' degree": totals / counts.clamp(min=1)}
+        weights = reduce(add, (way.row_sums() for way in ways))
+        return described | {"neighbours' degree": totals * inverse(weights)}
 
     def _oriented(self, signals: Columns, sources: Sources, pairs: Pairs) -> Columns:
         """An undirected pair's source is the end of lower type, and then of lower degree."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyg_danrl.data.graph import Events, Graph
 from pyg_danrl.inputs.edges import Holdout, pair_hash
+from pyg_danrl.nn.links.steps import degrees
 from pyg_danrl.ops.matrix import Sparse
 
 MISSING_SHARE = 0.1  # Of the edges: what a split hides, and what the probabilities assume.
@@ -26,6 +27,8 @@ class Split:
     graph: Graph
     missing: Sparse
     excess: Tensor  # For each node, the log of how many times more edges it lost than is usual.
+    is_random: bool
+    density: float = 1.0  # The share of the edges that it keeps, if it is random.
 
 
 def splits(graph: Graph, predicted: int) -> Iterator[Split]:
@@ -52,7 +55,7 @@ def _periods(graph: Graph, predicted: int, events: Events, cuts: list[int]) -> I
         now = (events.clock > start) & (events.clock <= end)
         period = Events(events.edge_index[:, now], events.weight[now], events.clock[now])
         coming = graph.relations[predicted].with_events(period).matrix
-        yield Split(graph.until(start), coming.pattern(), excess)
+        yield Split(graph.until(start), coming.pattern(), excess, is_random=False)
 
 
 def _random_splits(graph: Graph, predicted: int) -> Iterator[Split]:
@@ -60,7 +63,7 @@ def _random_splits(graph: Graph, predicted: int) -> Iterator[Split]:
     edges = relation.matrix
     row, col = edges.row, edges.col
     hashes = pair_hash(row, col, Holdout.draw(0).seed, relation.directed)
-    degree = edges.counts + (col.bincount(minlength=n) if relation.directed else 0)
+    degree = degrees(relation)
     for number in range(MOST_SPLITS):
         kept = torch.tensor(COLD_DEGREES)[torch.randint(len(COLD_DEGREES), (n,))].to(device)
         cold = (torch.rand(n, device=device) < COLD_SHARE) & (degree > 2 * kept)
@@ -75,4 +78,5 @@ def _random_splits(graph: Graph, predicted: int) -> Iterator[Split]:
             events = Events(events.edge_index[:, seen], events.weight[seen], events.clock[seen])
             relations[predicted] = relation.with_events(events)
         missing = edges.filter(hidden).pattern()
-        yield Split(replace(graph, relations=tuple(relations)), missing, excess)
+        thinned = replace(graph, relations=tuple(relations))
+        yield Split(thinned, missing, excess, is_random=True, density=1 - MISSING_SHARE)

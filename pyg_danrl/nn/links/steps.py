@@ -1,6 +1,6 @@
 """The steps that a path can take: each relation, both ways, plain or by weight or by recency."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -43,43 +43,67 @@ def forms(relation: Relation) -> Iterator[tuple[str, str, str]]:
         yield form, name, f"{name} reversed" if relation.directed else name
 
 
-def find_steps(graph: Graph, names: Collection[str]) -> dict[str, Step]:
-    """The steps with these names, and their reverses."""
-    clocks = [int(r.events.clock[-1]) for r in graph.relations if r.events and len(r.events.clock)]
-    steps = {}
-    for relation in graph.relations:
-        for form, name, reverse in forms(relation):
-            if name in names or reverse in names:
-                matrix, transposed = _in_form(relation, form, max(clocks, default=1))
-                steps[name] = Step(matrix, transposed, reverse)
-                steps[reverse] = Step(transposed, matrix, name)
-    return steps
+class Steps(dict[str, Step]):
+    """A graph's steps with these ``names``, and their reverses.
+
+    Each relation is multiplied by its entry of ``scales``, so that the ranker meets like numbers
+    in the thinner graphs that it learns from, and in the denser ones that ``update()`` brings.
+    """
+
+    def __init__(self, graph: Graph, names: Collection[str], scales: Sequence[float]) -> None:
+        self.graph, self.scales = graph, scales
+        logs = [r.events.clock for r in graph.relations if r.events]
+        now = max((int(clock[-1]) for clock in logs if len(clock)), default=1)
+        for relation, scale in zip(graph.relations, scales, strict=True):
+            for form, name, reverse in forms(relation):
+                if name in names or reverse in names:
+                    matrix = _in_form(relation, form, now)
+                    matrix = matrix.with_values(scale * matrix.value)
+                    transposed = matrix.T if relation.directed else matrix
+                    self[name] = Step(matrix, transposed, reverse)
+                    self[reverse] = Step(transposed, matrix, name)
+
+    @cached_property
+    def degree(self) -> Tensor:
+        """Each node's, in all relations and both ways."""
+        degree = torch.zeros_like(self.graph.node_type, dtype=torch.float32)
+        for relation, scale in zip(self.graph.relations, self.scales, strict=True):
+            degree += scale * degrees(relation)
+        return degree
+
+    def unseen_rows(self, unseen: Unseen, places: Tensor) -> dict[str, Sparse]:
+        """Each step's rows for unseen nodes, over the old ones. Their events are the latest."""
+        rows, n = {}, self.graph.num_nodes
+        for number, relation in enumerate(self.graph.relations):
+            ways = [way[number].select(places) for way in (unseen.outgoing, unseen.incoming)]
+            ways = [replace(way.filter(way.col < n), num_cols=n) for way in ways]
+            for form, *names in forms(relation):
+                for name, way in zip(names, ways, strict=True):
+                    way = _weighted(way, relation, form)
+                    rows[name] = way.with_values(self.scales[number] * way.value)
+        return {name: rows[name] for name in self}
 
 
-def unseen_rows(graph: Graph, unseen: Unseen, places: Tensor) -> dict[str, Sparse]:
-    """Each step's rows for unseen nodes, over the old ones. Their events are the latest."""
-    rows, n = {}, graph.num_nodes
-    for relation, *ways in zip(graph.relations, unseen.outgoing, unseen.incoming, strict=True):
-        ways = [way.select(places) for way in ways]
-        ways = [replace(way.filter(way.col < n), num_cols=n) for way in ways]
-        for form, *names in forms(relation):
-            for name, way in zip(names, ways, strict=True):
-                rows[name] = _weighted(way, relation, form)
-    return rows
+def degrees(relation: Relation) -> Tensor:
+    """The number of edges at each node, both ways."""
+    edges = relation.matrix
+    return edges.counts + (edges.col.bincount(minlength=edges.num_cols) if relation.directed else 0)
 
 
-def _in_form(relation: Relation, form: str, now: int) -> tuple[Sparse, Sparse]:
-    """The step's matrix, and its transpose."""
-    matrix, events = relation.matrix, relation.events
-    if form not in HALF_LIVES or events is None:
-        forward = _weighted(matrix, relation, form)
-        return forward, _weighted(matrix.T, relation, form) if relation.directed else forward
+def mean_degree(relation: Relation) -> float:
+    """Of the nodes that have an edge, or else 1."""
+    degree = degrees(relation)
+    return float((degree.sum() + 1) / (degree.count_nonzero() + 1))
+
+
+def _in_form(relation: Relation, form: str, now: int) -> Sparse:
+    if form not in HALF_LIVES or (events := relation.events) is None:
+        return _weighted(relation.matrix, relation, form)
     half_life = now * HALF_LIVES[form]
     first = int(torch.searchsorted(events.clock, int(now - FORGOTTEN * half_life)))
     weight = 0.5 ** ((now - events.clock[first:]).float() / half_life)
     recent = replace(events, edge_index=events.edge_index[:, first:], weight=weight)
-    matrix = relation.with_events(recent).matrix
-    return matrix, matrix.T if relation.directed else matrix
+    return relation.with_events(recent).matrix
 
 
 def _weighted(edges: Sparse, relation: Relation, form: str) -> Sparse:

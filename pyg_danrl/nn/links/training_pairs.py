@@ -1,5 +1,6 @@
 """What the ranker learns from: edges that a graph lacks, among the pairs that they must outrank."""
 
+import math
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -15,7 +16,6 @@ from pyg_danrl.ops.search import largest
 RANDOM_TARGETS = 8  # For each source. They stand for all nodes that are no candidates.
 MOST_EDGES = 16  # Of one source beyond its candidates, so that hubs do not dominate.
 IDLE_SHARE = 1 / 3  # Sources that gain no edge, for each that does.
-EX = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,8 @@ class TrainingPairs:
 
         is_offered = pad(offered >= 0, (0, others.size(1)))
         excess = split.excess[targets].maximum(split.excess[sources.nodes, None])
-        offset = (undersampling * ~is_offered + EX * excess).masked_fill(targets < 0, -torch.inf)
+        offset = undersampling * ~is_offered + excess + math.log(split.density)
+        offset = offset.masked_fill(targets < 0, -torch.inf)
         is_new = (known.at(wanted.row, wanted.col) == 0) & (split.excess[wanted.col] == 0)
         num_new = wanted.filter(is_new).counts * (split.excess[sources.nodes] == 0)
         flags = wanted.has(targets), is_offered & (excess == 0), known.has(targets)
