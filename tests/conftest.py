@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from torch_geometric.datasets import AttributedGraphDataset, Planetoid
 from pyg_danrl import DANRLANE, MMDW
 from pyg_danrl.synthetic import planted_graph
 
+multiprocessing.set_forkserver_preload(["pyg_danrl"])  # Workers and ranks then share one import.
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

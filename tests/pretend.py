@@ -6,11 +6,11 @@ refuse float64. Unlike either, ``Module.to`` makes new parameters, so make the o
 """
 
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 aten = torch.ops.aten
 
@@ -107,13 +107,13 @@ class _Mode(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
-        leaves = tree_leaves((args, kwargs))
+        leaves = _leaves(args, kwargs)
         inputs = [leaf for leaf in leaves if isinstance(leaf, PretendTensor)]
         if not inputs and not any(map(_is_pretend_device, leaves)):
             return func(*args, **kwargs)
-        with self:  # In inference mode, calls such as to() arrive whole.
-            if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
-                return result
+        if _is_composite(func):  # In inference mode, calls such as to() arrive whole.
+            with self:
+                return func.decompose(*args, **kwargs)
 
         target = kwargs.get("device")
         stays = target is None or _is_pretend_device(target)
@@ -121,7 +121,8 @@ class _Mode(TorchDispatchMode):
             kwargs["device"] = torch.device("cpu")
         if func.overloadpacket not in (aten.copy_, aten._to_copy):
             _refuse_mixing(func, args, kwargs, stays)
-        held_args, held_kwargs = tree_map_only(PretendTensor, lambda t: t.held, (args, kwargs))
+        held_args = _map(PretendTensor, lambda t: t.held, args)
+        held_kwargs = {k: _map(PretendTensor, lambda t: t.held, v) for k, v in kwargs.items()}
         if func is aten.copy_.default and args[1].is_sparse and not args[0].is_sparse:
             args[0].held = held_args[1].clone()  # Autograd takes a sparse gradient for a dense one.
             return args[0]
@@ -132,7 +133,7 @@ class _Mode(TorchDispatchMode):
         # A view is an inference tensor only if its base is one.
         inference = inputs[0].is_inference() if func.is_view else torch.is_inference_mode_enabled()
         with torch.inference_mode(inference):
-            return tree_map_only(Tensor, lambda held: self._wrap(held, written), result)
+            return _map(Tensor, lambda held: self._wrap(held, written), result)
 
     def _wrap(self, held, written):
         if held.dtype == torch.float64 and not self.float64:
@@ -146,6 +147,23 @@ class _Mode(TorchDispatchMode):
         return tensor
 
 
+@cache
+def _is_composite(func):
+    return func._can_decompose()
+
+
+# torch's pytrees would do, but take most of a test's time.
+def _leaves(args, kwargs):
+    groups = (v if isinstance(v, list | tuple) else [v] for v in (*args, *kwargs.values()))
+    return [leaf for group in groups for leaf in group]
+
+
+def _map(kind, function, value):
+    if isinstance(value, list | tuple):
+        return type(value)([_map(kind, function, each) for each in value])
+    return function(value) if isinstance(value, kind) else value
+
+
 def _is_pretend_device(value):
     return isinstance(value, torch.device) and value.type == DEVICE.type
 
@@ -153,7 +171,7 @@ def _is_pretend_device(value):
 def _refuse_mixing(func, args, kwargs, stays):
     if func.overloadpacket in _INDEXING and not args[0].is_cpu:
         args = (args[0], *args[2:])
-    leaves = tree_leaves((args, kwargs))
+    leaves = _leaves(args, kwargs)
     if stays and any(isinstance(leaf, torch.Generator) for leaf in leaves):
         raise RuntimeError(f"{func} expected a generator on {DEVICE}, but found one on the cpu")
     written = kwargs.get("out", args[0]) if func._schema.is_mutable else None

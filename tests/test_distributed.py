@@ -18,7 +18,8 @@ KINDS = ["dense", "sparse", "featureless", "half empty"]
 
 def make_graph(kind):
     torch.manual_seed(0)
-    data = planted_graph(N, num_features=200, sparse_features=kind == "sparse")
+    homophily = 0.7 if kind == "featureless" else 0.45  # Too low to do without the features.
+    data = planted_graph(N, homophily=homophily, num_features=200, sparse_features=kind == "sparse")
     if kind == "half empty":  # One rank reads its part as dense, and the other as sparse.
         data.x[N // 2 :] = 0
     return Data(None if kind == "featureless" else data.x, data.edge_index, y=data.y)
@@ -87,7 +88,7 @@ def run_rank(rank, folder):
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    torch.multiprocessing.start_processes(run_rank, (folder,), nprocs=2)
+    torch.multiprocessing.start_processes(run_rank, (folder,), nprocs=2, start_method="forkserver")
     return [torch.load(folder / f"rank{rank}") for rank in (0, 1)]
 
 

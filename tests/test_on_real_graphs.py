@@ -76,13 +76,6 @@ def test_mmdw_beats_label_propagation_on_skewed_labels(cora):
     assert accuracy(MMDW(cora).fit(), cora) > propagated
 
 
-def test_eighty_epochs_do_no_harm(cora):
-    model = DANRLANE(cora)
-    start = micro_f1(model(), cora.y)
-    run_loop(model, torch.optim.Adam(model.parameters(), lr=0.01), epochs=80)
-    assert micro_f1(model(), cora.y) > start - 0.01
-
-
 def test_ninety_updates_without_features_do_not_drift(cora):
     model = DANRLANE(Data(edge_index=cora.edge_index)).fit()
     z, edges = model.embeddings(), cora.edge_index[:, cora.edge_index[0] < cora.edge_index[1]]

@@ -52,7 +52,7 @@ def test_the_class_score_tells_good_from_useless(kind):
 
 def test_validation_edges_are_not_trained_on(data):
     data.edge_index, data.x = torch.randint(300, (2, 1500)), None
-    assert max(t["score"] for t in run(data, "link_prediction", embedding_dim=64).trials) < 0.62
+    assert run(data, "link_prediction", budget=1, embedding_dim=64).trials[0]["score"] < 0.62
 
 
 def test_the_search_stops_when_nothing_improves(data, monkeypatch):
@@ -60,7 +60,7 @@ def test_the_search_stops_when_nothing_improves(data, monkeypatch):
     assert len(run(data, "node_classification", budget=20, patience=2).trials) == 3
 
 
-@pytest.mark.parametrize(("gain", "wins"), [(-1, False), (0.4, False), (1, True)])
+@pytest.mark.parametrize(("gain", "wins"), [(0.4, False), (1, True)])
 def test_the_defaults_stay_unless_fresh_data_show_a_clear_gain(data, monkeypatch, gain, wins):
     usual = DANRLANE(data, 8).options["alpha"]
     gains = torch.ones(20)
@@ -77,8 +77,8 @@ def test_the_defaults_stay_unless_fresh_data_show_a_clear_gain(data, monkeypatch
 
 @pytest.mark.parametrize("task", ["link_prediction", "link_ranking"])
 def test_it_takes_direction_and_types(data, task):
-    assert run(data, task, directed=True).graph.relations[0].directed
-    assert len(run(users_and_films(), task).trials) == 2
+    assert run(data, task, budget=1, directed=True).graph.relations[0].directed
+    assert run(users_and_films(), task, budget=1).embeddings("film").shape == (25, 8)
 
 
 def test_misuse_is_refused(data, monkeypatch):

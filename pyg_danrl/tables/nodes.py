@@ -25,7 +25,10 @@ def read_node_type(
 ) -> tuple[pd.Index, NodeNames]:
     """Set the nodes' attributes on ``store``. ``ends`` are their columns in the edge table."""
     listed = [] if table is None else [_listed_ids(table, name, links, ends)]
-    ids = _extend(unpack_ids(old.ids) if old else [], ends + listed)
+    known = unpack_ids(old.ids) if old else []
+    if not links.options["exact_ids"]:
+        _check_spellings(links, ends, [*known, *(listed[0] if listed else ())])
+    ids = _extend(known, ends + listed)
     packed, store.num_nodes = pack_ids(ids.tolist()), len(ids)
     names = old or NodeNames(name, packed, _are_integers(links[str(ends[0].name)]), {})
     names = replace(names, ids=packed)
@@ -52,6 +55,13 @@ def read_node_type(
 def find(known: pd.Index, names: pd.Series) -> Tensor:
     """Each name's place, or -1."""
     return to_tensor(each_distinct(names, known.get_indexer), torch.long)
+
+
+def _check_spellings(links: Table, ends: list[pd.Series], known: list[str]) -> None:
+    """In the edges, "Ben" beside "ben" would silently become a second node."""
+    for end in ends:
+        links.spelt_alike(end, known, "pass exact_ids=True if they are two nodes")
+        known = [*known, *end.unique()]
 
 
 def _extend(known: list[str], columns: list[pd.Series]) -> pd.Index:

@@ -36,6 +36,7 @@ def read_tables(
     text: Sequence[str] | None = None,
     ignore: Sequence[str] | None = None,
     allow_unlisted: bool | None = None,
+    exact_ids: bool | None = None,
     no_label: Sequence[str] | None = None,
     decimal: str | None = None,
     date_format: str | None = None,
@@ -65,6 +66,7 @@ def read_tables(
         text: Columns to split into words, even if they look like categories.
         ignore: Columns to leave out.
         allow_unlisted: Accept ids in ``edges`` that ``nodes`` lacks, as nodes without features.
+        exact_ids: Accept ids in ``edges`` that differ only as "Ben" and "ben" do, as two nodes.
         no_label: What stands for a gap among the labels, besides an empty cell.
         decimal: "." or ",", for files in which 1,234 could be either.
         date_format: Such as "%d/%m/%Y", for files in which 01/02/2024 could be either.

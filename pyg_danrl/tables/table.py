@@ -94,12 +94,14 @@ class Table:
         self.refuse(text, text == "", "is empty: fill it in, or delete the row")
         return text
 
-    def spelt_alike(self, text: pd.Series, known: Sequence[str] = ()) -> pd.Series:
+    def spelt_alike(
+        self, text: pd.Series, known: Sequence[str] = (), fix: str = "rename it"
+    ) -> pd.Series:
         """Refuse names that differ only as "Sales" and "sales." do. They may or may not be one."""
-        usual: dict[str, str] = {}
-        for name in [*known, *text.value_counts().index]:
-            if usual.setdefault(keyword(name), name) != name and name not in known:
-                problem = f"is also spelt {usual[keyword(name)]!r}: use one spelling, or rename it"
+        usual = {keyword(name): name for name in known}
+        for name in text.value_counts().index.difference(known, sort=False):
+            if usual.setdefault(keyword(name), name) != name:
+                problem = f"is also spelt {usual[keyword(name)]!r}: use one spelling, or {fix}"
                 self.refuse(text, text == name, problem)
         return text
 

@@ -45,9 +45,9 @@ def test_weak_features_do_not_spoil_the_structure(signal):
 
 
 @pytest.mark.parametrize("homophily", [0.0, 0.2])
-def test_useless_edges_leave_most_of_what_the_features_say(homophily):
+def test_useless_edges_do_not_spoil_the_features(homophily):
     data = planted_graph(600, homophily=homophily, num_features=20, signal=0.6)
-    assert score(data) > score(data, edge_index=None) - 0.07 > 0.75
+    assert score(data) > max(score(data, edge_index=None) - 0.03, 0.8)
 
 
 def test_edges_and_features_together_beat_either_alone():
@@ -104,7 +104,7 @@ def test_outliers_and_units_do_not_erase_the_features():
 def test_normalize_features_does_not_change_the_quality():
     data = planted_graph(600, homophily=0.4, signal=0.3, sparse_features=True)
     data.x = data.x.to_dense()
-    assert score(T.NormalizeFeatures()(data)) == pytest.approx(score(data), abs=0.03)
+    assert score(T.NormalizeFeatures()(data)) == pytest.approx(score(data), abs=0.02)
 
 
 def test_a_single_column_keeps_its_magnitudes():

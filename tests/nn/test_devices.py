@@ -85,7 +85,7 @@ def test_every_call_stays_on_the_device(build, data, place, way, tmp_path):
     assert_close_on_the_whole(model.load(tmp_path / "model")(), z)
 
 
-@pytest.mark.parametrize(("place", "way"), WAYS)
+@pytest.mark.parametrize(("place", "way"), cases([], ["device", "to"]))
 def test_every_call_of_a_link_predictor_stays_on_the_device(data, place, way, tmp_path):
     data, pairs = first(data, 120), torch.randint(110, (2, 50))
     with place() as device:

@@ -120,9 +120,8 @@ def test_a_long_loop_does_no_harm(model_type):
 
 def test_workers_get_the_sampler_but_not_the_model(model_type, data):
     model = model_type(data)
-    loader = model.loader(batch_size=150, num_workers=1)
+    loader = model.loader(batch_size=150, num_workers=1, multiprocessing_context="forkserver")
     assert len(pickle.dumps(loader.collate_fn)) < len(pickle.dumps(model)) / 10
-    loader.collate_fn = pickle.loads(pickle.dumps(loader.collate_fn))  # As spawning does.
     assert torch.cat([neg_rw[:, 0] for _, neg_rw in loader]).tolist() == list(range(300))
 
 

@@ -9,7 +9,6 @@ from helpers import (
     run_loop,
     seeded,
 )
-from pretend import pretend_device
 from torch.nn import functional
 from torch.nn.functional import logsigmoid, normalize
 from torch_geometric.data import Data
@@ -200,13 +199,6 @@ def test_it_trains_in_odd_conditions(data, case):
         model = small(AttributeEnhancedAdjacency(psi=float(case != "no cosines"))(data))
         model = model.half() if case == "half" else model
         assert len(model.fit(2)().unique(dim=0)) > 250
-
-
-def test_it_stays_on_the_graphs_device(data):
-    with pretend_device(float64=False) as device:
-        model = small(data, device=device).update(data)
-        model.loss(*model.sample(range(50))).backward()
-        assert model().device == model.embed(data.x[:2]).device == device
 
 
 def test_a_graph_without_features_is_refused(data):

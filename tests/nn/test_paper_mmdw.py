@@ -14,7 +14,6 @@ from helpers import (
 )
 from hypothesis import given
 from hypothesis import strategies as st
-from pretend import pretend_device
 from torch.nn.functional import cosine_similarity, one_hot
 from torch_geometric.data import Data, HeteroData
 
@@ -206,13 +205,6 @@ def test_autocast_changes_nothing(data):
     with torch.autocast("cpu"):
         model = paper(data).fit()
     assert torch.equal(model(), paper(data).fit()())
-
-
-def test_it_stays_on_the_graphs_device(data):
-    with pretend_device(float64=False) as device:
-        model = paper(data, 8, device=device).fit(1).update(data)
-        model.loss(*model.sample(range(50))).backward()
-        assert model.predict_proba().device == model.predict().device == device
 
 
 def test_misuse_is_refused(data):

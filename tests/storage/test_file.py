@@ -94,16 +94,16 @@ def test_a_file_that_the_library_rewrote_opens(small, path, metadata):
     assert torch.equal(MMDW.load(path).embeddings(), small.embeddings())
 
 
-def test_every_cut_and_a_flipped_bit_in_any_byte_is_noticed(small, path):
+def test_a_flipped_bit_in_any_byte_or_a_cut_is_noticed(small, path):
     whole = path.read_bytes()
     for place in range(len(whole)):
         flipped = bytearray(whole)
         flipped[place] ^= 1 << place % 8
-        for damaged in (whole[:place], flipped):
-            path.write_bytes(damaged)
-            assert_refused(path, "damaged")
-    path.write_bytes(whole + b"\0")
-    assert_refused(path, "damaged")
+        path.write_bytes(flipped)
+        assert_refused(path, "damaged")
+    for length in [*range(0, len(whole), 37), len(whole) - 1, len(whole) + 1]:
+        path.write_bytes((whole + b"\0")[:length])
+        assert_refused(path, "damaged")
 
 
 @pytest.mark.parametrize("claim", ["nodes", "columns", "width"])

@@ -223,3 +223,14 @@ def test_later_tables_keep_the_numbering_and_the_columns():
         read_tables(edges, like=old)
     with pytest.raises(ValueError, match="row 1: relation 'z' is not among the model's"):
         read_tables(edges.assign(relation="z"), nodes, like=old)
+
+
+@pytest.mark.parametrize("twin", ["Old pier", "old pier.", "old\N{NO-BREAK SPACE}pier"])
+def test_ids_that_are_spelt_alike_are_two_nodes_only_if_that_is_meant(twin):
+    edges = pd.DataFrame({"source": ["old pier", "a"], "target": ["a", twin]})
+    with pytest.raises(ValueError, match=r"row 2.*also spelt 'old pier'.*exact_ids=True"):
+        read_tables(edges)
+    with pytest.raises(ValueError, match="also spelt 'old pier'"):
+        read_tables(edges[1:], like=read_tables(edges[:1]))
+    assert read_tables(edges, exact_ids=True).num_nodes == 3
+    assert read_tables(edges, pd.DataFrame({"id": ["a", "old pier", twin]})).num_nodes == 3

@@ -1,12 +1,14 @@
 """Models answer under the tables' ids, and keep them from day to day."""
 
-import subprocess
+import importlib
 import sys
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from torch_geometric.data import datapipes
 
 from pyg_danrl import DANRLANE, MMDW, LinkPredictor, tables
 from pyg_danrl.evaluation import split_edges
@@ -119,7 +121,12 @@ def test_written_text_stays_text(tmp_path):
     assert lines == ["id,'+x", "'=1+1,-1.5", "'@ann,-1.5", "' -2+3,-1.5", "a=b,-1.5"]
 
 
-def test_only_the_tables_need_pandas():
-    code = "import sys; sys.modules['pandas'] = None; import pyg_danrl; import pyg_danrl.tables"
-    error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    assert "This needs pandas, from the 'tables' extra" in error
+def test_only_the_tables_need_pandas(monkeypatch):
+    # PyG would refuse to register the transform's name a second time.
+    monkeypatch.setattr(datapipes, "functional_transform", lambda name: lambda cls: cls)
+    with mock.patch.dict(sys.modules, pandas=None):
+        for name in [name for name in sys.modules if name.startswith("pyg_danrl")]:
+            del sys.modules[name]
+        importlib.import_module("pyg_danrl")
+        with pytest.raises(ImportError, match="This needs pandas, from the 'tables' extra"):
+            importlib.import_module("pyg_danrl.tables")
