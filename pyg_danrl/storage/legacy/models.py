@@ -20,7 +20,6 @@ from pyg_danrl.nn.base import keywords
 from pyg_danrl.nn.danrlane.model import DANRLANE
 from pyg_danrl.nn.danrlane.paper import PaperDANRLANE
 from pyg_danrl.nn.links.model import LinkPredictor
-from pyg_danrl.nn.links.paths import choose_paths
 from pyg_danrl.nn.mmdw.model import MMDW
 from pyg_danrl.nn.mmdw.paper import PaperMMDW
 from pyg_danrl.ops.linalg import least_squares
@@ -98,8 +97,7 @@ def _link_predictor(old: OldFile) -> LinkPredictor:
     model.to(old.tensors["ranker/direct"].dtype)
     if old.header["explanation"] is None:
         return model
-    model.paths = choose_paths(model.graph, model.relation)  # Its candidates are drawn as today.
-    model.vectors = model._fit_vectors(model.graph)
+    model._prepare()  # Its candidates are drawn as today.
     return MigratedLinkPredictor.restored(model.state() | {"old": old}, model.weights(), {})
 
 
