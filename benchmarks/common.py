@@ -5,14 +5,13 @@ import os
 import resource
 import sys
 import time
-import typing
 import warnings
 from pathlib import Path
 
 import numpy as np
 import torch
 from sklearn.metrics import f1_score, roc_auc_score
-from torch_geometric import inspector, seed_everything
+from torch_geometric import seed_everything
 
 from pyg_danrl import DANRLANE, MMDW, LinkPredictor
 from pyg_danrl.evaluation import class_scores, link_scores, ranking_scores
@@ -22,16 +21,6 @@ FIRST_SEED = 1000  # Lower ones are for choosing settings.
 MANY_NODES = 7000
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-
-
-def _eval_type(value, names):
-    value = typing.ForwardRef(value) if isinstance(value, str) else value
-    return typing._eval_type(value, names, None, type_params=())
-
-
-# PyG 2.8.1 leaves out an argument that Python 3.15 requires, and so cannot build a rival's layers.
-if sys.version_info >= (3, 15):
-    inspector.eval_type = _eval_type
 
 
 def arguments(description, parts=(), seeds=None):

@@ -9,7 +9,9 @@ rate and FastRP's steps. Their seconds are those of the chosen setting up to the
 the search costs them nothing. All seconds include set-up. The GNNs get raw features, which scored
 better than normalised ones on Cora. Rivals that search over epochs have one seed by default.
 
-FastRP needs the `benchmark` extra, and DeepWalk needs gensim.
+FastRP comes with the `benchmark` extra. DeepWalk runs only with `--methods deepwalk`, and needs
+gensim. PyPI has no wheel of its release 4.4 for Python 3.14, so install this package beside
+conda-forge's: `micromamba create -n deepwalk -c conda-forge python=3.14 gensim`.
 """
 
 from functools import partial
@@ -192,8 +194,8 @@ def measure(settings, data, task, seed, device):
 
 
 def main():
-    parser = arguments(__doc__)
-    parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
+    parser, usual = arguments(__doc__), [key for key in METHODS if key != "deepwalk"]
+    parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=usual)
     args = parser.parse_args()
     methods = dict(METHODS[key] for key in args.methods)
     for settings in methods.values():  # Imports and first calls are not a method's cost.

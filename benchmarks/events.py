@@ -41,8 +41,7 @@ def heuristic_scores(past, sources):
     time = past.time.numpy()
     age = (time.max() - time) / np.ptp(time)
     for decay, half_life in HALF_LIVES.items():
-        # Older events would have weights too small to divide by.
-        a = matrix(past.edge_index, (past.num_nodes,) * 2, 0.5 ** (age / half_life).clip(max=30))
+        a = matrix(past.edge_index, (past.num_nodes,) * 2, 0.5 ** (age / half_life))
         for name, score in (heuristics.DIRECTED | {"own history": own_history}).items():
             yield f"{name}, {decay}", score(a, sources)
 

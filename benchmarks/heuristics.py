@@ -9,19 +9,23 @@ from torch.nn.functional import normalize
 
 
 def inverse_degrees(a, power=1.0):
-    degrees = a.sum(axis=1)
-    return sp.diags_array(np.where(degrees > 0, degrees, 1) ** -power)
+    return sp.diags_array(a.sum(axis=1).clip(min=1) ** -power)
 
 
 def resource_allocation(a, sources):
-    a = a.maximum(a.T)
+    a = a + a.T
     return (a[sources] @ inverse_degrees(a) @ a).toarray()
 
 
-def three_steps(a, sources):
+def three_steps(a, sources, power=0.5):
     """Sources that share targets vote for their other targets."""
-    similar = a[sources] @ inverse_degrees(a.T, 0.5) @ a.T @ inverse_degrees(a, 0.5)
+    similar = a[sources] @ inverse_degrees(a.T, 0.5) @ a.T @ inverse_degrees(a, power)
     return similar.toarray() @ a
+
+
+def damped_three_steps(a, sources):
+    """Each has one vote to share out, and popular targets count less."""
+    return three_steps(a, sources, power=1) @ inverse_degrees(a.T, 0.25)
 
 
 def page_rank(a, sources):
@@ -52,6 +56,7 @@ def follow_back(a, sources):
 UNDIRECTED = {
     "resource allocation": resource_allocation,
     "three-step paths": three_steps,
+    "damped three-step paths": damped_three_steps,
     "PageRank": page_rank,
     "SVD": svd,
     "popularity": popularity,

@@ -5,8 +5,10 @@ users: LightGCN's protocol on its fixed split. Every user ranks all items, and r
 visitors: up to 500 users with at least 15 training items are taken out of the graph. Each returns
     with 1, 3 or 10 of them, and the rest are to be found. Milliseconds are those of one visitor.
 
-The rivals' settings were the best of the usual ones on a tenth of Gowalla's training pairs. They
-run on the CPU. `implicit` comes with the `benchmark` extra.
+The rivals run on the CPU, with settings chosen on a tenth of Gowalla's training pairs: the best of
+five for ALS, and TF-IDF over cosine and BM25 for item neighbours. Keeping 3,000 neighbours in place
+of 1,000 added 0.3 points there. `implicit` comes with the `benchmark` extra. Where pip has to
+compile it, set IMPLICIT_DISABLE_CUDA=1.
 """
 
 import numpy as np
@@ -66,19 +68,19 @@ def from_implicit(model, a):
     return recommend
 
 
-def als(a, _, factors=128, regularization=20, alpha=20):
+def als(a, _):
     from implicit.cpu.als import AlternatingLeastSquares
 
     seed = random_seed()
     with threadpool_limits(1, "blas"):
-        model = AlternatingLeastSquares(factors, regularization, alpha, random_state=seed)
+        model = AlternatingLeastSquares(128, regularization=60, alpha=50, random_state=seed)
     return from_implicit(model, a)
 
 
 def item_neighbors(a, _):
-    from implicit.nearest_neighbours import BM25Recommender
+    from implicit.nearest_neighbours import TFIDFRecommender
 
-    return from_implicit(BM25Recommender(K=200), a.astype(np.float64))
+    return from_implicit(TFIDFRecommender(K=1000), a.astype(np.float64))
 
 
 def popularity(a, _):
