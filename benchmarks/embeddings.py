@@ -18,6 +18,7 @@ from functools import partial
 from itertools import islice
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from common import (
     arguments,
@@ -117,12 +118,13 @@ def deepwalk(data, _):
     from gensim.models import Word2Vec
 
     a, n = adjacency(data.edge_index, data.num_nodes), data.num_nodes
+    a = (a + sp.diags_array(1.0 * (a.sum(axis=1) == 0))).tocsr()  # A lone node's walk stays put.
     degrees, threads = np.diff(a.indptr), torch.get_num_threads()
     model = Word2Vec(vector_size=128, window=10, min_count=1, sg=1, sample=0, workers=threads)
-    model.build_vocab_from_freq(dict(enumerate(degrees.clip(min=1).tolist())))
+    model.build_vocab_from_freq(dict(enumerate(degrees.tolist())))
     rates, generator = np.linspace(0.025, 1e-4, 11), np.random.default_rng(random_seed())
     for epoch in range(10):
-        steps = [shuffled(np.flatnonzero(degrees))]
+        steps = [shuffled(np.arange(n))]
         for _ in range(39):
             steps.append(a.indices[a.indptr[steps[-1]] + generator.integers(degrees[steps[-1]])])
         walks, (start, end) = np.transpose(steps).tolist(), rates[epoch : epoch + 2]
