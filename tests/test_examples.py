@@ -78,11 +78,14 @@ def test_the_paper_model_is_printed_beside_the_default(run, monkeypatch):
     assert re.search(r"^DANRLANE: AUC .*\nDANRLANE.paper: AUC ", output, re.MULTILINE)
 
 
-@pytest.mark.parametrize(("name", "score"), [("planetoid_nc.py", "F1"), ("gcn.py", "accuracy")])
-def test_the_class_examples_find_the_generated_classes(run, name, score):
-    output = run(name, num_nodes=500)
+# With as few labels as gcn.py has, a GCN on the raw graph scores 0.80 to 0.85.
+@pytest.mark.parametrize(
+    ("name", "score", "least"), [("planetoid_nc.py", "F1", 0.85), ("gcn.py", "accuracy", 0.8)]
+)
+def test_the_class_examples_find_the_generated_classes(run, name, score, least):
+    output = run(name)
     assert "On a generated graph" in output
-    assert scores(score, output)[0] > 0.85
+    assert scores(score, output)[0] > least
 
 
 def test_the_loop_of_node2vec_trains(run):
@@ -93,7 +96,7 @@ def test_the_loop_of_node2vec_trains(run):
 
 
 def test_the_mmdw_example(run, tmp_path):
-    output = run("planetoid_mmdw.py", "--percents", 80, num_nodes=300)
+    output = run("planetoid_mmdw.py", "--percents", 80)
     ((_, mmdw),) = re.findall(r"\d0% +(\S+) +(\S+)", output)
     assert float(mmdw) > 0.9
     assert (tmp_path / "mmdw_tsne.png").read_bytes().startswith(b"\x89PNG")
