@@ -76,9 +76,9 @@ class _DividedDANRLANE(DANRLANE):
         self._part = part
         super().__init__(*args, **kwargs)
 
-    def _fit_inputs(self, graph: Graph) -> Inputs:
+    def _fit_inputs(self, graph: Graph, seed: int | None = None) -> Inputs:
         require_same(graph=graph, **self.options)
-        inputs = super()._fit_inputs(graph)
+        inputs = super()._fit_inputs(graph, seed)
         if self._part is None:
             return inputs
         edges = inputs.edges(graph)

@@ -94,7 +94,7 @@ def ranks(tmp_path_factory):
 
 def test_ranks_with_different_seeds_end_on_one_model(ranks):
     for name in ("default", "sparse gradients", "paper"):
-        assert torch.equal(ranks[0][name], ranks[1][name])
+        assert torch.equal(ranks[0][name], ranks[1][name]), name
     data = make_graph("dense")
     assert probe(ranks[0]["default"], data.y) > probe(DANRLANE(data, 32).fit()(), data.y) - 0.02
 

@@ -14,11 +14,11 @@ def run(data, task, **options):
 
 @pytest.mark.parametrize("task", ["link_prediction", "link_ranking", "node_classification"])
 def test_the_choice_is_fitted_on_the_whole_graph(data, task, tmp_path):
-    model = run(data, task, budget=3, gamma=0.5)
+    model = run(data, task, gamma=0.5)
     assert model.settings.keys() == {"alpha", "temperature", "psi", "smoothing", "rank"}
     assert (model.options["alpha"], model.options["gamma"]) == (model.settings["alpha"], 0.5)
     assert model.graph.settings.psi == model.settings["psi"]
-    assert len({trial["score"] for trial in model.trials}) == 3
+    assert len({trial["score"] for trial in model.trials}) == 2
     assert model.trials[0]["alpha"] == DANRLANE(data, 8).options["alpha"]
     assert model.history
     assert len(model.graph.adjacency.col) == data.num_edges

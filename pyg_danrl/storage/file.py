@@ -34,8 +34,9 @@ class _Classes(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         for module in [m for key, m in sys.modules.copy().items() if key.startswith("pyg_danrl.")]:
             found = vars(module).get(name)
-            own = isinstance(found, type) and found.__module__ == module.__name__
-            if own and (is_dataclass(found) or issubclass(found, Model)):
+            if not isinstance(found, type) or found.__module__ != module.__name__:
+                continue
+            if is_dataclass(found) or issubclass(found, Model):
                 return found
         raise KeyError(name)
 

@@ -102,12 +102,12 @@ def test_held_out_pairs_that_are_partly_in_the_graph(edges, message):
 
 
 @every_split
-@every_later_step
 @pytest.mark.parametrize("is_undirected", [True, False])
-def test_a_sound_split_is_accepted(data, options, later, is_undirected):
+def test_a_sound_split_is_accepted(data, options, is_undirected):
     data = T.AddSelfLoops()(data if is_undirected else one_way(data))
     for part in T.RandomLinkSplit(is_undirected=is_undirected, **options)(data):
-        read_graph(later(part))
+        for later in LATER.values():
+            read_graph(later(part.clone()))
 
 
 @every_split

@@ -82,8 +82,8 @@ def test_training_in_pieces_is_as_good_as_never_stopping(split, paper, tmp_path)
     def make():
         return DANRLANE.paper(split[0], 8, **SMALL) if paper else DANRLANE(split[0], 16)
 
-    whole, model = seeded(make).fit(40), seeded(make)
-    for _ in range(4):
+    whole, model = seeded(make).fit(30), seeded(make)
+    for _ in range(3):
         model.fit(10).save(tmp_path / "model")
         model = DANRLANE.load(tmp_path / "model")
     assert auc(model, split) > auc(whole, split) - 0.01

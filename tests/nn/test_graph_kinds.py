@@ -36,9 +36,9 @@ def test_each_type_has_its_own_ids_in_every_call_also_after_load(model_type, tmp
 
 def test_a_reverse_relation_is_the_same_relation(model_type):
     data = shop()
+    del data[FOLLOWS]  # ToUndirected would merge its repeats, and so change the graph.
     plain, both_ways = (seeded(model_type, g, 8) for g in (data, T.ToUndirected()(data.clone())))
-    cosines = cosine_similarity(plain.embeddings("user"), both_ways.embeddings("user"))
-    assert cosines.mean() > 0.99
+    assert torch.equal(plain.embeddings("user"), both_ways.embeddings("user"))
 
 
 def test_a_type_without_features_does_not_cost_the_others_theirs(model_type):

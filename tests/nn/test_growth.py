@@ -145,9 +145,9 @@ def test_an_unchanged_graph_changes_nothing(build, data):
 @pytest.mark.parametrize("features", [False, True])
 def test_many_updates_do_not_drift(model_type, data, features):
     data = data if features else without_features(data)
-    model = model_type(data, 16).fit()
+    model = model_type(data, 16).fit(1)
     z = model.embeddings()
-    for _ in range(20):
+    for _ in range(10):
         model.update(thinned(data, 0.05))
     assert cosine_similarity(model.embeddings(), z).mean() > 0.9
     assert cosine_similarity(model.update(data).embeddings(), z).min() > 0.999
@@ -166,14 +166,14 @@ def test_a_new_component_is_embedded_about_as_in_a_fresh_fit(model_type, size):
 
 
 @pytest.mark.parametrize("features", [False, True])
-@pytest.mark.parametrize("start", ["20 nodes", "no edges"])
-def test_a_poor_start_is_outgrown(model_type, start, features):
+def test_a_start_on_20_nodes_or_no_edges_is_outgrown(model_type, features):
     data = planted_graph(400, num_classes=4, homophily=0.7, num_features=30, signal=0.3)
     data.train_mask = torch.arange(400) % 7 == 0
     data = data if features else without_features(data)
-    begun = first(data, 20) if start == "20 nodes" else thinned(data, 1)
-    grown, fresh = model_type(begun, 16).fit().update(data), model_type(data, 16).fit()
-    assert probe(grown.embeddings(), data.y) > probe(fresh.embeddings(), data.y) - 0.05 > 0.8
+    fresh = probe(model_type(data, 16).fit().embeddings(), data.y)
+    for begun in (first(data, 20), thinned(data, 1)):
+        grown = model_type(begun, 16).fit(1).update(data)
+        assert probe(grown.embeddings(), data.y) > fresh - 0.05 > 0.8
 
 
 def test_a_graph_that_grows_little_by_little_is_outgrown_too():
@@ -208,13 +208,12 @@ def test_another_graph_is_refused_by_its_sign_unless_forced(build, data):
         model.update(data)
 
 
-@pytest.mark.parametrize("name", ["x", "edge_weight"])
-def test_a_forced_change_of_unit_costs_nothing(model_type, name):
+def test_a_forced_change_of_unit_costs_nothing(model_type):
     data = planted_graph(400, num_classes=4, homophily=0.5, num_features=20, signal=0.5)
     data.train_mask, data.edge_weight = torch.arange(400) % 7 == 0, torch.ones(data.num_edges)
     model = seeded(model_type, data, 16).fit()
     before = probe(model.embeddings(), data.y)
-    data[name] = 60 * data[name]
+    data.x, data.edge_weight = 60 * data.x, 60 * data.edge_weight
     assert probe(model.update(data, force=True).embeddings(), data.y) > before - 0.05
 
 

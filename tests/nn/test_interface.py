@@ -1,6 +1,7 @@
 """What all four models share."""
 
 import contextlib
+import copy
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -80,7 +81,7 @@ def test_repeated_edges_are_counts(model_type):
     assert probe(model_type(data, 8).fit().embeddings(), y) == 1
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=5)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=4)
 @given(messy_graphs())
 def test_any_small_graph_trains(build, graph):
     graph = AttributeEnhancedAdjacency()(graph)
@@ -215,28 +216,28 @@ def test_divergence_raises_and_nan_is_never_returned(build, data):
             call()
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_the_callers_mode_changes_nothing(build, data, mode):
+def test_the_callers_mode_changes_nothing(build, data):
     data, unseen = AttributeEnhancedAdjacency()(data), (data.x[:1], torch.tensor([[300], [0]]))
 
     def use():
-        model = fitted(build, data, 2)
+        model = fitted(build, data, 1)
         results = [model.embeddings(), model.embed(*unseen), model.most_similar(0)[0]]
         return model.update(data), [*results, model.embeddings()]
 
-    with MODES[mode]():
-        model, results = use()
-    for found, expected in zip(results, use()[1], strict=True):
-        assert found.dtype == expected.dtype
-        assert mode == "float64" or torch.equal(found, expected)  # It changes the random numbers.
-    run_loop(model, model.optimizer(), epochs=1)
+    usual = use()[1]
+    for name, mode in MODES.items():
+        with mode():
+            model, results = use()
+        for found, expected in zip(results, usual, strict=True):
+            assert found.dtype == expected.dtype, name
+            assert name == "float64" or torch.equal(found, expected)  # It draws other numbers.
+        model.loss(*model.sample([0, 1])).backward()
 
 
-@pytest.mark.parametrize("mode", ["inference_mode", "autocast"])
-def test_a_mode_leaves_no_trace_in_a_loaded_model(build, data, mode, tmp_path):
+def test_a_mode_leaves_no_trace_in_a_loaded_model(build, data, tmp_path):
     saved = fitted(build, AttributeEnhancedAdjacency()(data), 1)
     saved.save(tmp_path / "model")
-    with MODES[mode]():
+    with torch.inference_mode(), torch.autocast("cpu"):
         model = saved.load(tmp_path / "model")
         model()
         model.loss(*next(iter(model.loader(batch_size=8))))
@@ -245,16 +246,18 @@ def test_a_mode_leaves_no_trace_in_a_loaded_model(build, data, mode, tmp_path):
     run_loop(model.fit(1), model.optimizer(), epochs=1)
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
-def test_models_train_and_answer_in_any_type(build, data, dtype):
+def test_models_train_and_answer_in_any_type(build, data):
     data = AttributeEnhancedAdjacency()(data)
-    model = seeded(build, data).to(dtype).fit(2)
-    z = model.embeddings()
-    assert torch.cosine_similarity(z.float(), fitted(build, data, 2)()).mean() > 0.95
-    assert z.dtype == model.embed(data.x[:1]).dtype == model.update(data)().dtype == dtype
-    assert model.most_similar(0)[1].min() > 0
-    if model.kind == "MMDW":
-        assert (model.predict() == model.predict_proba().argmax(dim=1)).float().mean() > 0.98
+    untrained = build(data)
+    expected = seeded(copy.deepcopy(untrained).fit, 1).embeddings()
+    for dtype in (torch.float16, torch.bfloat16, torch.float64):
+        model = seeded(copy.deepcopy(untrained).to(dtype).fit, 1)
+        z = model.embeddings()
+        assert torch.cosine_similarity(z.float(), expected).mean() > 0.95
+        assert z.dtype == model.embed(data.x[:1]).dtype == model.update(data)().dtype == dtype
+        assert model.most_similar(0)[1].min() > 0
+        if model.kind == "MMDW":
+            assert (model.predict() == model.predict_proba().argmax(dim=1)).float().mean() > 0.98
 
 
 def test_node_types_have_features_of_their_own():

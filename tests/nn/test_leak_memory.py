@@ -45,15 +45,14 @@ def test_the_weights_alone_are_refused(model_type, data):
         model.load_state_dict(dict(model.named_parameters()), strict=False)
 
 
-@pytest.mark.parametrize("route", ["update", "file", "state_dict"])
-def test_cross_validation_by_update_scores_random_labels_at_chance(data, route, tmp_path):
+def test_cross_validation_by_update_scores_random_labels_at_chance(data, tmp_path):
     data.y, fold = torch.randint(5, (300,)), torch.arange(300) % 2 == 0
     model = MMDW(data, 16, train_mask=fold).fit()
     assert (model.predict() == data.y)[fold].float().mean() > 0.8  # There is something to leak.
     routes = copies(model, MMDW(data, 16), tmp_path / "model")
-    model = dict(zip(["update", "file", "state_dict"], routes, strict=False))[route]
     data.train_mask = ~fold
-    assert accuracy(model.update(data, train_mask=~fold), data) < 0.3
+    for each in routes[:3]:
+        assert accuracy(each.update(data, train_mask=~fold), data) < 0.3
 
 
 def test_labels_outside_the_mask_never_reach_the_model(data):

@@ -59,7 +59,7 @@ def danrlane_embeddings(old: OldFile, inputs: OldInputs) -> Tensor:
     gated = w["start"] * (1 + w["input_gates"]) * (1 + w["output_gates"])
     *parts, on_degree = (gated + numbers.change_speed * w["change"]).split(inputs.widths)
     on_degree = on_degree + pad(numbers.hub_speed * w["hub"], (gated.size(1) - 1, 0))
-    layers = list(takewhile(torch.is_tensor, (w.get(f"layers/{i}") for i in count())))
+    layers = [w[name] for name in takewhile(w.__contains__, (f"layers/{i}" for i in count()))]
 
     def embed(rows: Tensor) -> Tensor:
         *blocks, degree = rows.split(inputs.widths, dim=1)

@@ -79,16 +79,16 @@ def checksum(metadata: dict[str, str], tensors: dict[str, Tensor]) -> int:
 def old_graph(adjacency: Sparse, x: Matrix | None, enhancement: Any, **fields: Any) -> Graph:
     """Earlier releases had one undirected relation."""
     nodes = torch.zeros(adjacency.shape[0], dtype=torch.long)
-    usual = {"node_type": nodes, "feature_counts": (x.shape[1] if x else 0,)}
+    fields = {"node_type": nodes, "feature_counts": (x.shape[1] if x else 0,)} | fields
     enhancement = Enhancement(**enhancement) if enhancement else None
-    return Graph((Relation("edges", adjacency),), x=x, enhancement=enhancement, **usual | fields)
+    return Graph((Relation("edges", adjacency),), x=x, enhancement=enhancement, **fields)
 
 
 def _check(num_nodes: int, tensors: dict[str, Tensor]) -> None:
     """What the checksum may have missed, as far as the contents can tell."""
     rows = ("constants/inputs/structure", "constants/x/start", "weights/context")
     first = next(tensors[name] for name in rows if name in tensors)
-    facts = [len(first) == num_nodes, first.numel() >= num_nodes]
+    facts: list[bool | Tensor] = [len(first) == num_nodes, first.numel() >= num_nodes]
     facts += [t.isfinite().all() for name, t in tensors.items() if not name.startswith("adam/")]
 
     lower, higher = tensors["graph/edge_index"].long()
@@ -113,7 +113,9 @@ def _graph(header: dict[str, Any], tensors: dict[str, Tensor]) -> Graph:
     n, width = header["graph"]["num_nodes"], header["graph"]["x_columns"]
     ends = tensors["graph/edge_index"].long()
     weight = tensors.get("graph/edge_weight", torch.ones(ends.size(1), dtype=torch.float32))
-    adjacency = Sparse.from_entries(*torch.cat([ends, ends.flip(0)], 1), weight.repeat(2), (n, n))
+    adjacency = Sparse.from_entries(
+        ends.flatten(), ends.flip(0).flatten(), weight.repeat(2), (n, n)
+    )
     x: Matrix | None = Dense(tensors["graph/x"]) if "graph/x" in tensors else None
     if "graph/x_value" in tensors:
         rowptr, col = tensors["graph/x_rowptr"].long(), tensors["graph/x_col"].long()
