@@ -145,7 +145,7 @@ def test_bad_times_are_refused(messages):
 @pytest.mark.parametrize("count", [1, 5, 30])
 def test_a_log_too_short_or_of_one_moment_still_gives_answers(messages, count):
     source, target, days = (part[:count] for part in messages)
-    data = Data(edge_index=torch.stack([source, target]), time=days // 3, num_nodes=30)
+    data = Data(edge_index=torch.stack([source, target]), edge_time=days // 3, num_nodes=30)
     probabilities, nodes = fit(data).recommend(exclude_edges=False)
     assert probabilities.isfinite().all()
     assert (nodes >= 0).all()

@@ -16,7 +16,6 @@ from pyg_danrl.ops.search import PROBES, InvertedFile
 PAGE = 32  # Targets that one round of candidates yields: about three times the usual k.
 FOLLOWED = 128  # Nodes two steps away, from which the search goes on to a third.
 POPULARITY_POWER = 0.25  # Divides a path's count, since popular nodes are drawn anyway.
-C1, C2, C3, CE, CP = 1, 1, 2, 1, 0.5
 
 
 class Candidates:
@@ -35,7 +34,7 @@ class Candidates:
             return self.nodes.new_empty(len(z), 0)
         index, keys = self._index
         probes = PROBES * len(self.factors) // max(len(keys), 1)  # The cells are that much emptier.
-        scores, places = index.search(z.float(), keys, int(CE * count) or 1, probes)
+        scores, places = index.search(z.float(), keys, count, probes)
         return pad(self.nodes, (0, 1), value=-1)[places].where(scores > 0, -1)
 
     def draw(self, sources: Sources, similar: Tensor, barred: Sparse, count: int = PAGE) -> Tensor:
@@ -48,9 +47,9 @@ class Candidates:
         values, nodes = second.best(FOLLOWED, signals.damping(0.5))
         followed = Reach.of_rows(Sparse.from_lists(nodes, len(self.factors), values))
         third = followed.follow(signals.step, signals.damping(0))
-        found = [similar, self._popular(barred, int(CP * count))]
-        for reach, size in ((first, C1 * count), (second, C2 * count), (third, C3 * count)):
-            found.append(reach.best(int(size), self.factors, barred)[1])
+        found = [similar, self._popular(barred, count // 2)]
+        for reach, size in ((first, count), (second, count), (third, 2 * count)):
+            found.append(reach.best(size, self.factors, barred)[1])
         return barred.without(torch.cat(found, dim=1))
 
     def _neighborhoods(self, sources: Sources) -> tuple[Reach, Reach]:

@@ -33,7 +33,7 @@ from pyg_danrl.progress import announce, setting_up
 
 NUM_SOURCES = 3000  # That the ranker learns from. So small a network needs few.
 HELD_OUT = 6  # One source in so many is kept for explain().
-UNLINKED_TYPES = -20.0  # Added to the logit of a pair whose types never link.
+UNLINKED_TYPES = -20.0  # Added to the log-probability of a pair whose types never link.
 
 
 class LinkPredictor(Model):
@@ -189,7 +189,7 @@ class LinkPredictor(Model):
         """
         search, score = self._serving()
         pairs = _read_pairs(search, edge_label_index, "edge_label_index")
-        return search.score_pairs(score, pairs).sigmoid()
+        return search.score_pairs(score, pairs).exp()
 
     def explain(self) -> Explanation:
         """Which signals count on this graph, and the validation recall beside the best one's."""
@@ -277,9 +277,9 @@ class LinkPredictor(Model):
 
         def score(sources: Sources, source: Tensor, target: Tensor) -> Tensor:
             signals = search.signals.measure(sources, source, target)
-            logits = ranker(torch.stack(list(signals.values())).T)
+            scores = ranker.log_probability(torch.stack(list(signals.values())).T)
             linkable = search.linkable[sources.node_type[source], search.graph.node_type[target]]
-            return logits + UNLINKED_TYPES * ~linkable
+            return scores + UNLINKED_TYPES * ~linkable
 
         return search, score
 
@@ -309,20 +309,20 @@ def _answer(
     """The probabilities and ids of the first ``k`` for ``count`` sources."""
     check_integer("k", k, 1, max(search.graph.num_nodes - 1, 10))
     found = search.graph.node_type.new_empty(count, k)
-    logits = torch.empty_like(found, dtype=torch.float32)
+    scores = torch.empty_like(found, dtype=torch.float32)
     for block in blocks:
         sources, places = block.sources, block.places
         barred = search.barred(sources, exclude_edges)
         barred = barred + excluded.select(sources.nodes) if excluded else barred
         if lists is None:
-            logits[places], found[places] = block.rank(score, barred, k)
+            scores[places], found[places] = block.rank(score, barred, k)
         else:
-            logits[places], found[places] = best_among(
+            scores[places], found[places] = best_among(
                 score, sources, barred.without(lists[places]), k
             )
         if bar is not None:
             bar.update(len(places))
-    return logits.sigmoid().where(found >= 0, -torch.inf), search.target_ids.write(found)
+    return scores.exp().where(found >= 0, -torch.inf), search.target_ids.write(found)
 
 
 def _read_pairs(search: PairSearch, pairs: Any, name: str) -> Tensor:

@@ -9,7 +9,7 @@ from pyg_danrl.nn.links.steps import forms
 # A path is spelt with a letter for each step, and a capital steps backwards. P is the predicted
 # relation, and S is one of its forms or another relation.
 OWN_PATHS = "pp pP Pp PP ppP Ppp"
-FORM_PATHS = "s S sS ss Ss sPp pPs"
+FORM_PATHS = "s S sp sPp"
 OTHER_PATHS = "s sS sp ps sSp psS sPp pPs"
 POWERS = ((0.5, 0.5), (1.0, 1.0))  # For the path through shared targets, which matters most.
 POWERS2 = (0.0, 1.0)

@@ -11,18 +11,17 @@ from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid, no
 from pyg_danrl.nn.embedding import adam
 from pyg_danrl.nn.links.training_pairs import TrainingPairs
 
-WIDTHS = (64, 32)  # Every candidate passes through, so it is small.
+WIDTHS = (32, 16)  # Every candidate passes through, so it is small.
 LARGEST_INPUT = 6.0  # Standard deviations. Further out, a network can say anything.
 SAMPLE_SIZE = 50_000  # Pairs from which the signals' means and spreads are taken.
 SOURCES_PER_STEP = 48
-EPOCHS = 6
-MOST_STEPS = 400
+EPOCHS = 10
+MOST_STEPS = 600
 LEARNING_RATE = 0.01
+WEIGHT_DECAY = 0.2
 NEVER = -50.0  # The logit of the pairs that do not count.
-BCE = 1.0
-NEGATIVE_SHARE = 0.3
-DECAY = 0.3
-POW = 0.5
+FEW_HITS = 20  # Added on both sides, so that a handful of edges shifts little.
+NEGATIVE_SHARE = 0.3  # Of a source's negatives, drawn anew at each step.
 
 
 class Explanation(NamedTuple):
@@ -42,16 +41,18 @@ class Explanation(NamedTuple):
 
 
 class Ranker(torch.nn.Module):
-    """Gives the log-odds that a pair is a missing or a coming edge."""
+    """Gives the log-odds that a pair is a hidden or a coming edge."""
 
     centre: Tensor
     scale: Tensor
+    power: Tensor
 
     def __init__(self, names: list[str]) -> None:
         super().__init__()
         self.names, width = names, max(len(names), 1)
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
+        self.register_buffer("power", torch.ones(1))
         self.direct = Linear(width, 1)
         self.layers = Sequential(
             Linear(width, WIDTHS[0]), SiLU(), Linear(*WIDTHS), SiLU(), Linear(WIDTHS[1], 1)
@@ -62,20 +63,46 @@ class Ranker(torch.nn.Module):
         inputs = inputs.to(self.scale.dtype)
         return (self.direct(inputs) + self.layers(inputs))[..., 0].float()
 
+    def log_probability(self, signals: Tensor) -> Tensor:
+        """That of a missing or a coming edge.
+
+        In a random split, the negatives include the edges that the whole graph lacks, which are
+        about as many as the hidden ones. So a missing edge's probability is the odds of a hidden
+        one. A ``power`` of 2 follows those odds further than a sigmoid does, and stays below 1.
+        """
+        power = self.power.float()
+        return logsigmoid(power * self(signals)) / power
+
     def fit(self, pairs: TrainingPairs, is_random: bool) -> None:
         self._begin(pairs)
+        self.power.fill_(2 if is_random else 1)
         steps = min(EPOCHS * len(pairs) // SOURCES_PER_STEP, MOST_STEPS)
         optimizer, device = adam(self.parameters(), LEARNING_RATE), pairs.weight.device
+        weights = [parameter for parameter in self.parameters() if parameter.dim() > 1]
         for step in range(steps):
-            optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / steps))
+            rate = optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / steps))
             rows = torch.randint(len(pairs), (SOURCES_PER_STEP,), device=device)
             with torch.enable_grad():
-                self._loss(pairs, rows, is_random).backward()
+                self._loss(pairs, rows).backward()
             optimizer.step()
-            for p in self.parameters():
-                if DECAY and p.dim() > 1:
-                    p.mul_(1 - DECAY * optimizer.param_groups[0]["lr"])
+            for weight in weights:
+                weight.mul_(1 - WEIGHT_DECAY * rate)
             optimizer.zero_grad()
+        self._calibrate(pairs)
+
+    def _calibrate(self, pairs: TrainingPairs) -> None:
+        """Shift the logits, until each source's first ten have as many edges as they promise."""
+        logits, places = pairs.first_ten(self._all_logits(pairs))
+        weight = pairs.weight[:, None] / pairs.weight.mean()
+        hits = (weight * (pairs.is_edge.gather(1, places) & logits.isfinite())).sum()
+        for _ in range(3):
+            sampled = logits + pairs.offset.gather(1, places)
+            shift = ((hits + FEW_HITS) / ((weight * sampled.sigmoid()).sum() + FEW_HITS)).log()
+            logits += shift
+            self.direct.bias += shift
+
+    def _all_logits(self, pairs: TrainingPairs) -> Tensor:
+        return torch.cat([self(part) for part in pairs.signals.split(SOURCES_PER_STEP)])
 
     def explain(self, pairs: TrainingPairs) -> Explanation:
         if not (pairs.num_new.any() and pairs.is_offered.any()):
@@ -88,7 +115,7 @@ class Ranker(torch.nn.Module):
         moves = (slopes * (signals.detach() - self.centre)).abs().mean(dim=0)
         shares = zip(self.names, normalize(moves, p=1, dim=0).tolist(), strict=True)
         importance = dict(sorted(shares, key=lambda item: -item[1]))
-        return Explanation(pairs.recall(self(pairs.signals)), best, best_recall, importance)
+        return Explanation(pairs.recall(self._all_logits(pairs)), best, best_recall, importance)
 
     def _begin(self, pairs: TrainingPairs) -> None:
         """Start as a sum of the paths and cosines, which is all that a tiny graph gets."""
@@ -104,21 +131,17 @@ class Ranker(torch.nn.Module):
         for parameter in self.layers[-1].parameters():
             parameter.zero_()
 
-    def _loss(self, pairs: TrainingPairs, rows: Tensor, is_random: bool) -> Tensor:
+    def _loss(self, pairs: TrainingPairs, rows: Tensor) -> Tensor:
         """A softmax over each source's targets, and a logistic loss that makes probabilities."""
         offset, is_edge, is_known = pairs.offset[rows], pairs.is_edge[rows], pairs.is_known[rows]
         drawn = is_edge | (torch.rand_like(offset) < NEGATIVE_SHARE)
         row, place = (drawn & offset.isfinite()).nonzero().T
         logits = self(pairs.signals[rows[row], place])
-        if is_random:
-            # The pairs that count as negatives include the edges that the whole graph lacks, which
-            # are as many as the hidden ones. So the odds here are the probability there.
-            logits = logsigmoid(logits)
         logits = logits + offset[row, place] - math.log(NEGATIVE_SHARE)
         logits = torch.full_like(offset, NEVER).index_put((row, place), logits)
         weight = pairs.weight[rows, None] / pairs.weight.mean()
         loss = binary_cross_entropy_with_logits(logits, is_edge.float(), weight, reduction="sum")
-        loss = BCE * loss + _ranking_loss(logits, is_edge)
+        loss += _ranking_loss(logits, is_edge)
         if is_known.any():  # New targets are also ranked among themselves.
             loss += _ranking_loss(logits.masked_fill(is_known, NEVER), is_edge & ~is_known)
         return loss / len(rows)
@@ -128,4 +151,4 @@ def _ranking_loss(logits: Tensor, is_edge: Tensor) -> Tensor:
     negatives = logits.masked_fill(is_edge, NEVER).logsumexp(dim=1, keepdim=True)
     losses = (softplus(negatives - logits) * is_edge).sum(dim=1)
     # Recall counts sources and not edges, so each edge of a busy source counts for less.
-    return (losses / is_edge.sum(dim=1).clamp(min=1) ** POW).sum()
+    return (losses / is_edge.sum(dim=1).clamp(min=1).sqrt()).sum()

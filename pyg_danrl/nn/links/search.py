@@ -15,7 +15,7 @@ from pyg_danrl.nn.links.signals import Signals, Sources
 from pyg_danrl.nn.links.vectors import Features
 from pyg_danrl.ops.matrix import Sparse, row_blocks
 
-# Gives the log-odds of pairs of a place in the sources and a node.
+# Gives the log-probabilities of pairs of a place in the sources and a node.
 type Scorer = Callable[[Sources, Tensor, Tensor], Tensor]
 
 SOURCES_AT_ONCE = 2**13  # Their nearest embeddings are found together.
@@ -32,21 +32,21 @@ class Block:
     similar: Tensor  # The first page of nearest embeddings.
 
     def rank(self, score: Scorer, barred: Sparse, k: int) -> tuple[Tensor, Tensor]:
-        """Each source's first ``k`` logits and nodes. Pages only add, so ``k`` changes no place."""
+        """Each source's first ``k`` scores and nodes. Pages only add, so ``k`` changes no place."""
         count, similar = PAGE, self.similar
         pages: list[tuple[Tensor, Tensor]] = []
         while True:
             nodes = self.candidates.draw(self.sources, similar, barred, count)
             pages.append(best_among(score, self.sources, nodes, count))
-            logits, found = (torch.cat(parts, dim=1) for parts in zip(*pages, strict=True))
+            scores, found = (torch.cat(parts, dim=1) for parts in zip(*pages, strict=True))
             if (((found >= 0).sum(dim=1) >= k) | (nodes < 0).all(dim=1)).all():
                 break
             barred, count = barred + Sparse.from_lists(pages[-1][1], barred.num_cols), 2 * count
             similar = self.candidates.similar(self.sources.z, count)
-        logits, found = pad(logits, (0, k), value=-torch.inf), pad(found, (0, k), value=-1)
+        scores, found = pad(scores, (0, k), value=-torch.inf), pad(found, (0, k), value=-1)
         order = (found < 0).byte().argsort(dim=1, stable=True)[:, :k]
         # A later page comes after the earlier ones, so it can be no likelier.
-        return logits.gather(1, order).cummin(dim=1).values, found.gather(1, order)
+        return scores.gather(1, order).cummin(dim=1).values, found.gather(1, order)
 
 
 class PairSearch:
@@ -90,18 +90,18 @@ class PairSearch:
         return itself + sources.rows[self.relation.name] if exclude_edges else itself
 
     def score_pairs(self, score: Scorer, pairs: Tensor) -> Tensor:
-        """The logits of any pairs of nodes."""
+        """The scores of any pairs of nodes."""
         if not self.relation.directed:  # Fewer sources cost less, so take the end that more share.
             _, ends, counts = pairs.unique(return_inverse=True, return_counts=True)
             pairs = pairs.where(counts[ends[0]] >= counts[ends[1]], pairs.flip(0))
         nodes, place = pairs[0].unique(return_inverse=True)
-        size, logits = self.signals.block_size, torch.empty_like(place, dtype=torch.float32)
+        size, scores = self.signals.block_size, torch.empty_like(place, dtype=torch.float32)
         groups = place.argsort(stable=True).split((place // size).bincount().tolist())
         for rows, group in zip(row_blocks(len(nodes), 1, size), groups, strict=False):
             sources = self.signals.sources(nodes[rows])
             for some in group.split(PAIRS_AT_ONCE):
-                logits[some] = score(sources, place[some] - rows.start, pairs[1, some])
-        return logits
+                scores[some] = score(sources, place[some] - rows.start, pairs[1, some])
+        return scores
 
     def _by_source_type(
         self, types: Tensor, targets: Tensor | None
@@ -121,12 +121,12 @@ class PairSearch:
 
 
 def best_among(score: Scorer, sources: Sources, nodes: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The ``k`` highest logits in each source's row of ``nodes``, and those nodes or else -1."""
+    """The ``k`` highest scores in each source's row of ``nodes``, and those nodes or else -1."""
     nodes = pad(nodes, (0, max(k - nodes.size(1), 0)), value=-1)
-    logits = torch.full_like(nodes, -torch.inf, dtype=torch.float32)
+    scores = torch.full_like(nodes, -torch.inf, dtype=torch.float32)
     for places in (nodes >= 0).nonzero().split(PAIRS_AT_ONCE):
         source, column = places.T.contiguous()
         if len(source):
-            logits[source, column] = score(sources, source, nodes[source, column])
-    logits, order = logits.sort(dim=1, descending=True, stable=True)
-    return logits[:, :k], nodes.gather(1, order[:, :k])
+            scores[source, column] = score(sources, source, nodes[source, column])
+    scores, order = scores.sort(dim=1, descending=True, stable=True)
+    return scores[:, :k], nodes.gather(1, order[:, :k])

@@ -11,7 +11,6 @@ from torch.nn.functional import pad
 from pyg_danrl.nn.links.search import Block, PairSearch
 from pyg_danrl.nn.links.splits import Split
 from pyg_danrl.ops.matrix import Sparse
-from pyg_danrl.ops.search import largest
 
 RANDOM_TARGETS = 8  # For each source. They stand for all nodes that are no candidates.
 MOST_EDGES = 16  # Of one source beyond its candidates, so that hubs do not dominate.
@@ -70,10 +69,14 @@ class TrainingPairs:
     def __getitem__(self, rows: Tensor) -> Self:
         return type(self)(*(getattr(self, f.name)[rows] for f in fields(self)))
 
+    def first_ten(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Each source's best scores among the offered pairs that are no repeats, and places."""
+        return scores.masked_fill(~self.is_offered | self.is_known, -torch.inf).topk(10)
+
     def recall(self, scores: Tensor) -> float:
         """The mean recall@10 of new edges, if the offered pairs are ranked by these scores."""
-        best, places = largest(scores.masked_fill(~self.is_offered | self.is_known, -torch.inf), 10)
-        hits = (self.is_edge.gather(1, places.clamp(min=0)) & (best > -torch.inf)).sum(dim=1)
+        best, places = self.first_ten(scores)
+        hits = (self.is_edge.gather(1, places) & (best > -torch.inf)).sum(dim=1)
         weight = self.weight * (self.num_new > 0)
         return float((weight * hits / self.num_new.clamp(1, 10)).sum() / weight.sum())
 

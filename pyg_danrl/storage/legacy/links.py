@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, silu
+from torch.nn.functional import logsigmoid, normalize, silu
 
 from pyg_danrl.inputs.edges import pair_hash
 from pyg_danrl.nn.links.model import LinkPredictor
@@ -70,7 +70,8 @@ class MigratedLinkPredictor(LinkPredictor):
         ranker = self._derive("old ranker", lambda: OldRanker(map_tensors(Tensor.cpu, self.old)))
 
         def score(sources: Sources, source: Tensor, target: Tensor) -> Tensor:
-            return ranker.logits(sources.nodes[source].cpu(), target.cpu()).to(target.device)
+            logits = ranker.logits(sources.nodes[source].cpu(), target.cpu())
+            return logsigmoid(logits).to(target.device)
 
         return super()._serving()[0], score
 
