@@ -81,9 +81,7 @@ class _DividedDANRLANE(DANRLANE):
         inputs = super()._fit_inputs(graph, seed)
         if self._part is None:
             return inputs
-        edges = inputs.edges(graph)
-        edges = edges.filter(~inputs.holdout.hides(edges))
-        sample = _sample_graph(edges, self._part)
+        sample = _sample_graph(inputs.holdout.visible(inputs.edges(graph)), self._part)
         is_first = own_rank()[0] == 0
         basis = from_first(super()._fit_inputs(sample).basis if is_first else None)
         if basis is None:

@@ -14,19 +14,21 @@ from pyg_danrl.data.unseen import Unseen
 from pyg_danrl.inputs.edges import Holdout, merged, tempered
 from pyg_danrl.inputs.features import FeatureBasis, attribute_neighbors, components, has_features
 from pyg_danrl.inputs.structure import eigenvectors, random_rows
+from pyg_danrl.ops.linalg import nearest_rotation
 from pyg_danrl.ops.matrix import Sparse, inverse, row_blocks
 
 Blocks: TypeAlias = dict[str, Tensor]  # Each has a row for each node, in half precision.
 
 HIDDEN_SHARE = 0.15  # More would make training's graph unlike the whole one,
 MOST_HIDDEN = 40_000  # and more edges than this teach nothing new.
+NEGLIGIBLE_SHARE = 0.1
 SMOOTHING_STEPS = 5  # Further steps change a smoothed row little.
 PROJECTION_STEPS = 3
-STRUCTURE_REACH = 0.7  # Of the one step that gives new nodes their neighbours' structure.
+STRUCTURE_STEPS = 3
+SR = 0.9
 HOP_WIDTH = 32  # Single hops keep only the leading components, or they crowd out the rest.
 HOP_COLUMNS = 192  # All relations share these, so that the inputs stay narrow.
 SPECTRUM_ENTRIES = 2**25  # Nodes times eigenvectors, which bounds their cost.
-NP = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,8 @@ class Inputs:
     dim: int
     basis: FeatureBasis | None
     features: Tensor  # Each node's components. There are no columns without a basis.
-    structure: Tensor  # Each node's entries in the leading eigenvectors.
+    structure: Tensor  # Each node's entries in the leading eigenvectors,
+    visible_structure: Tensor | None  # and in those without the holdout, if that matters.
 
     @classmethod
     def fit(
@@ -53,25 +56,29 @@ class Inputs:
         rank: int | None = None,
         smoothing: float = 0.9,
         features: Tensor | None = None,
+        seed: int | None = None,
     ) -> Self:
         """It finds ``rank`` components of ``graph.x``, unless they are given as ``features``."""
         n, units = graph.num_nodes, tuple(r.typical_weight for r in graph.relations)
         edges = _all_edges(graph, units)
         holdout = Holdout.draw(min(HIDDEN_SHARE, 2 * MOST_HIDDEN / max(len(edges.col), 1)))
+        holdout = holdout if seed is None else replace(holdout, seed=seed)
         visible = holdout.visible(edges)
         width = min(dim, max(SPECTRUM_ENTRIES // n, dim // 4))
-        structure, basis = eigenvectors(visible, width, holdout.seed), None
+        structure, visible_structure, basis = eigenvectors(visible, width, holdout.seed), None, None
+        if holdout.share > NEGLIGIBLE_SHARE:  # Hiding edges cuts a sparse graph into pieces.
+            whole, visible_structure = eigenvectors(edges, width, holdout.seed).float(), structure
+            structure = (whole @ nearest_rotation(whole.T @ structure.float())).half()
         if features is None:
             basis = FeatureBasis.fit(graph, rank or dim * 3 // 2, visible)
             features = components(basis, graph.x, graph.node_type)
         mean_degree = float(edges.value.sum()) / n
-        return cls(holdout, units, mean_degree, smoothing, dim, basis, features, structure)
+        found = basis, features, structure, visible_structure
+        return cls(holdout, units, mean_degree, smoothing, dim, *found)
 
     def updated(self, graph: Graph) -> Self:
         """The same for a later graph. New nodes get their structure from their neighbours."""
-        structure = pad(self.structure, (0, 0, 0, graph.num_nodes - len(self.structure)))
-        features = components(self.basis, graph.x, graph.node_type)
-        return replace(self, structure=structure, features=features)
+        return replace(self, features=components(self.basis, graph.x, graph.node_type))
 
     def edges(self, graph: Graph) -> Sparse:
         """All relations as one symmetric matrix, whose typical weight is 1."""
@@ -87,13 +94,14 @@ class Inputs:
 
     def propagate(self, graph: Graph, hide: bool = False) -> Blocks:
         """The blocks of all nodes. With ``hide``, the holdout edges carry nothing."""
-        edges, steps = self.edges(graph), self.steps(graph)
+        edges, steps, structure = self.edges(graph), self.steps(graph), self.structure
         if hide:
+            structure = structure if self.visible_structure is None else self.visible_structure
             edges = self.holdout.visible(edges)
             steps = {k: self.holdout.visible(s) if len(steps) > 1 else edges for k, s in steps.items()}
         similar = attribute_neighbors(self.features, edges, self.features, graph.settings.top_k)
         noise = random_rows(graph.num_nodes, self.dim, self.holdout.seed + 1, graph.device)
-        sources = self.features, self.structure, noise
+        sources = self.features, pad(structure, (0, 0, 0, len(noise) - len(structure))), noise
         return self._blocks(sources, edges, similar, steps, edges.row_sums(), lambda _, rows: rows)
 
     def extend(self, graph: Graph, old: Blocks, unseen: Unseen) -> Blocks:
@@ -137,14 +145,15 @@ class Inputs:
         known = (edges.counts > 0) | has_features(features)
         root_degree = (relative[:, :1].sqrt() * known[:, None]).half()
 
-        smooth("structure", structure, edges, 1, STRUCTURE_REACH)
+        smooth("structure", structure, edges, STRUCTURE_STEPS, SR)
         # With this factor, a GCN's weights give the plain mean of the neighbours' noise.
-        smooth("random projection", noise.mul_(root_degree**NP), edges, PROJECTION_STEPS)
+        noise *= root_degree * (edges.counts[:, None] > 0)
+        smooth("random projection", noise, edges, PROJECTION_STEPS)
         if features.size(1):
-            blocks["features"] = features
-        own, links = own_block(blocks), edges + similar if len(similar.col) else edges
-        smooth(f"smoothed {own}", blocks[own], links, SMOOTHING_STEPS, self.smoothing)
+            blocks["features"], links = features, edges + similar if len(similar.col) else edges
+            smooth("smoothed features", features, links, SMOOTHING_STEPS, self.smoothing)
 
+        own = own_block(blocks)
         width = min(HOP_WIDTH, HOP_COLUMNS // len(steps))
         leading = at_columns(own, blocks[own][:, :width]).contiguous()
         if own == "features" and len(steps) > 1:  # A type without features passes on structure.

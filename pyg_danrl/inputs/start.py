@@ -1,5 +1,7 @@
 """The linear map from the blocks to embeddings, with which every encoder starts."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, softplus
@@ -10,14 +12,14 @@ from pyg_danrl.ops.linalg import nearest_rotation, right_singular_vectors
 from pyg_danrl.ops.matrix import Dense, row_blocks
 
 SAMPLE_SIZE = 2048  # Nodes that stand for all in a decomposition.
-NUM_EDGES = 512  # Hidden edges that weigh the blocks.
+NUM_EDGES = 512  # Hidden edges that weigh the blocks,
+NUM_STEPS = 25  # in so many steps of Adam.
 NODES_PER_NEGATIVE = 128  # The larger the graph, the more nodes a true neighbour must outrank.
-FLOOR = 0.2
-HOPFLOOR = 0.01
+# What says nothing of the links may say all about the classes, so no share falls below these.
+FLOORS = {"features": 0.2, "structure": 0.3, "random projection": 0.02}
+USUAL_FLOOR = 0.01
 ITERS = 2
-STEPS = 25
 LOCAL = 1.0
-DROP = ()
 
 
 def hidden_edges(graph: Graph, inputs: Inputs) -> Tensor:
@@ -30,54 +32,45 @@ def hidden_edges(graph: Graph, inputs: Inputs) -> Tensor:
 
 def block_weights(graph: Graph, view: Blocks, hidden: Tensor) -> dict[str, float]:
     """The shares of the blocks at which cosine best ranks the ``hidden`` edges in the ``view``."""
-    n, device = graph.num_nodes, graph.device
-    names = [name for name in view if name != "log degrees" and not any(name.endswith(d) for d in DROP)]
-    pairs = hidden[:, torch.randperm(hidden.size(1), device=device)[:NUM_EDGES]]
-    pairs = torch.cat([pairs, pairs.flip(0)], dim=1)[:, : 2 * NUM_EDGES]
-    negatives = torch.randint(n, (min(max(n // NODES_PER_NEGATIVE, 32), 1024),), device=device)
-    rows = [[view[name][nodes].float() for name in names] for nodes in (*pairs, negatives)]
-    squares = [torch.stack([block.square().sum(dim=1) for block in part], dim=1) for part in rows]
-    linked = torch.stack([(a * b).sum(dim=1) for a, b in zip(*rows[:2], strict=True)], dim=1)
-    unlinked = torch.stack([a @ b.T for a, b in zip(*rows[::2], strict=True)])
-
-    logits = linked.new_zeros(len(names) + 1).requires_grad_()
-    optimizer = torch.optim.Adam([logits], lr=0.3, betas=(0.7, 0.9))
-    with torch.enable_grad():
-        for _ in range(STEPS if pairs.numel() else 0):
-            weights, scale = logits[:-1].softmax(dim=0), 8 * (logits[-1] / 3).exp()
-            source, target, other = ((part @ weights + 1e-4).rsqrt() for part in squares)
-            positive = scale * (linked @ weights) * source * target
-            negative = torch.tensordot(weights, unlinked, 1) * (scale * source[:, None]) * other
-            loss = softplus(negative.logsumexp(dim=1) - positive).sum() + logits.square().sum() / 4
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-    shares = dict(zip(names, logits.detach()[:-1].softmax(dim=0).tolist(), strict=True))
-    # Features that say nothing of the links may say all about the classes.
-    own = "features" if "features" in shares else "structure"
-    for name in names:
-        if own in name:
-            shares[name] += FLOOR if name == own else HOPFLOOR
-            shares[name] *= graph.settings.psi if own == "features" else 1
-    shares["random projection"] = LOCAL * shares.get("random projection", 0)
-    return shares
+    n, names = graph.num_nodes, [name for name in view if name != "log degrees"]
+    pairs = hidden[:, torch.randperm(hidden.size(1), device=graph.device)[:NUM_EDGES]]
+    pairs = torch.cat([pairs, pairs.flip(0)], dim=1)
+    count = min(max(n // NODES_PER_NEGATIVE, 32), 1024)
+    negatives = torch.randint(n, (count,), device=graph.device)
+    rows = ([view[name][nodes].float() for name in names] for nodes in (*pairs, negatives))
+    floors = FLOORS | {"structure": FLOORS["structure"] * _smoothness(graph, view)}
+    weights = {}
+    for name, share in zip(names, _best_shares(*rows).tolist(), strict=True):
+        emphasis = graph.settings.psi if "features" in name else 1
+        weights[name] = emphasis * (share + max(floors.get(name, 0), USUAL_FLOOR))
+    weights["random projection"] *= LOCAL
+    return weights
 
 
-def starting_map(blocks: Blocks, weights: dict[str, float], dim: int) -> Tensor:
-    """The map from ``gather``'s rows to the principal components of the weighted blocks."""
-    degree = blocks["degree"]
+def starting_map(
+    blocks: Blocks, weights: dict[str, float], dim: int, previous: Tensor | None = None
+) -> Tensor:
+    """The map from ``gather``'s rows to the principal components of the weighted blocks.
+
+    They are turned to lie as near as they can to the ``previous`` embeddings of the first nodes.
+    The random projection has no leading components, so it is added whole.
+    """
+    degree, widths = blocks["degree"], [block.size(1) for block in blocks.values()]
     sample = gather(blocks, torch.randperm(len(degree), device=degree.device)[:SAMPLE_SIZE]).float()
-    roots = {name: weights.get(name, 0) ** 0.5 for name in blocks}
-    added = roots["random projection"]
-    roots["random projection"] = 0
-    scales = torch.cat([sample.new_full(blocks[name].shape[1:], root) for name, root in roots.items()])
-    used = scales.nonzero()[:, 0]
-    start = sample.new_zeros(len(scales), dim)
-    start[used] = scales[used, None] * right_singular_vectors(Dense((sample * scales)[:, used]), dim, ITERS)
-    # Principal components differ widely in scale, which misleads a head that standardises them.
-    start = start @ torch.linalg.qr(torch.randn(dim, dim)).Q.to(start)
-    parts = dict(zip(blocks, start.split([b.size(1) for b in blocks.values()]), strict=True))
-    parts["random projection"].diagonal().fill_(added)
+    roots = [0 if name == "random projection" else weights.get(name, 0) ** 0.5 for name in blocks]
+    scales = torch.cat([sample.new_full((w,), r) for w, r in zip(widths, roots, strict=True)])
+    used, start = scales.nonzero()[:, 0], sample.new_zeros(len(scales), dim)
+    axes = right_singular_vectors(Dense((sample * scales)[:, used]), dim, iterations=ITERS)
+    start[used] = scales[used, None] * axes
+    if previous is None:
+        # The components differ widely in scale, which misleads a head that standardises them.
+        start = start @ torch.linalg.qr(torch.randn(dim, dim)).Q.to(start)
+    else:
+        nodes = torch.randperm(len(previous), device=previous.device)[: 16 * SAMPLE_SIZE]
+        z = normalize(gather(blocks, nodes).float() @ start)
+        start = start @ nearest_rotation(z.T @ previous[nodes].float())
+    parts = dict(zip(blocks, start.split(widths), strict=True))
+    parts["random projection"].diagonal().fill_(weights["random projection"] ** 0.5)
     return start
 
 
@@ -96,3 +89,36 @@ def mapped(blocks: Blocks, start: Tensor, dtype: torch.dtype) -> Tensor:
         inputs = torch.cat([block[rows] for block in blocks.values()], dim=1)
         z[rows] = normalize(inputs.float() @ start)
     return z
+
+
+def _smoothness(graph: Graph, view: Blocks) -> float:
+    """Near 1 if neighbours have the same structure, as on a ring, and near 0 in a random graph."""
+    nodes = torch.randint(graph.num_nodes, (SAMPLE_SIZE,), device=graph.device)
+    neighbors = graph.adjacency.spaced_columns(nodes, 1)[:, 0]
+    cosines = (view["structure"][nodes] * view["structure"][neighbors]).sum(dim=1)
+    return float(cosines[neighbors >= 0].float().nanmedian().nan_to_num(0)) ** 8
+
+
+def _best_shares(sources: list[Tensor], targets: list[Tensor], negatives: list[Tensor]) -> Tensor:
+    """Each list has these nodes' rows of each block. The loss is a softmax over the negatives."""
+    squares = [
+        torch.stack([block.square().sum(dim=1) for block in blocks], dim=1)
+        for blocks in (sources, targets, negatives)
+    ]
+    linked = torch.stack([(a * b).sum(dim=1) for a, b in zip(sources, targets, strict=True)], dim=1)
+    unlinked = torch.stack([a @ b.T for a, b in zip(sources, negatives, strict=True)])
+    logits = linked.new_zeros(len(sources) + 1).requires_grad_()  # The last sets the temperature.
+    optimizer, losses = torch.optim.Adam([logits], lr=0.3, betas=(0.7, 0.9)), linked[:, 0]
+    with torch.enable_grad():
+        for _ in range(NUM_STEPS):
+            shares, scale = logits[:-1].softmax(dim=0), 8 * (logits[-1] / 2).exp()
+            source, target, other = ((part @ shares + 1e-4).rsqrt() for part in squares)
+            positive = scale * (linked @ shares) * source * target
+            negative = torch.tensordot(shares, unlinked, 1) * (scale * source[:, None]) * other
+            losses = softplus(negative.logsumexp(dim=1) - positive)
+            optimizer.zero_grad()
+            (losses.sum() + logits.square().sum() / 4).backward()
+            optimizer.step()
+    # They count as far as they beat chance. On a ring or a random graph, no mix does.
+    gain = (math.log(unlinked.size(2) + 1) - losses.detach().mean()).nan_to_num(0).clamp(0, 1)
+    return gain * logits.detach()[:-1].softmax(dim=0)

@@ -2,16 +2,15 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from pyg_danrl.data.graph import Graph
-from pyg_danrl.inputs.propagation import Blocks, Inputs, gather
-from pyg_danrl.inputs.start import SAMPLE_SIZE, block_weights, hidden_edges, starting_map
+from pyg_danrl.inputs.propagation import Blocks, Inputs
+from pyg_danrl.inputs.start import block_weights, hidden_edges, starting_map
 from pyg_danrl.nn.embedding import EmbeddingModel
-from pyg_danrl.ops.linalg import nearest_rotation
 from pyg_danrl.progress import announce
 
 MOST_GROWTH = 0.3  # The share of the nodes or edges that may be newer than the set-up.
+MOST_REMOTE = 0.02  # The share of new nodes that link only to new ones, and so get no structure.
 
 
 class PropagatedModel(EmbeddingModel):
@@ -24,18 +23,18 @@ class PropagatedModel(EmbeddingModel):
 
         It is turned to lie as near as it can to the ``previous`` embeddings of the first nodes.
         """
-        dim, rank, smoothing = (self.options[k] for k in ("embedding_dim", "rank", "smoothing"))
         announce("components")
-        self.inputs = Inputs.fit(graph, dim, rank, smoothing)
+        seed = None if previous is None else self.inputs.holdout.seed  # The projection stays.
+        self.inputs = self._fit_inputs(graph, seed)
         self.set_up_size = self._size()
         announce("propagation")
         self.widths = {name: block.size(1) for name, block in self._view.items()}
-        start = starting_map(self._view, block_weights(graph, self._view, self._hidden_edges), dim)
-        if previous is None:
-            return start
-        nodes = torch.randperm(len(previous), device=previous.device)[: 16 * SAMPLE_SIZE]
-        z = normalize(gather(self._blocks, nodes).float() @ start)
-        return start @ nearest_rotation(z.T @ previous[nodes].float())
+        weights = block_weights(graph, self._view, self._hidden_edges)
+        return starting_map(self._view, weights, self.embedding_dim, previous)
+
+    def _fit_inputs(self, graph: Graph, seed: int | None = None) -> Inputs:
+        rank, smoothing = self.options["rank"], self.options["smoothing"]
+        return Inputs.fit(graph, self.embedding_dim, rank, smoothing, seed=seed)
 
     def _build_layers_from(self, start: Tensor) -> None:
         """New layers, on the device and in the type of ``start``."""
@@ -45,7 +44,12 @@ class PropagatedModel(EmbeddingModel):
 
     def _has_outgrown_set_up(self) -> bool:
         sizes = zip(self._size(), self.set_up_size, strict=True)
-        return any(now - then > MOST_GROWTH * now for now, then in sizes)
+        if any(now - then > MOST_GROWTH * now for now, then in sizes):
+            return True
+        count = self.set_up_size[0]
+        new = self.graph.adjacency.select(slice(count, None))
+        remote = (new.counts > 0) & (new.filter(new.col < count).counts == 0)
+        return bool(remote.sum() > MOST_REMOTE * self.num_nodes)
 
     def _size(self) -> tuple[int, int]:
         """The number of nodes, and of the edges that it has ever seen."""

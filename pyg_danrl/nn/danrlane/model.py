@@ -35,6 +35,9 @@ EDGES_PER_STEP = 60  # fit() takes at most one step for so many hidden edges: ab
 FEWEST_STEPS, MOST_STEPS = 10, 300  # within these limits.
 CHECK_EVERY = 10  # Steps between looks at the validation score.
 PLENTY_OF_EDGES = 3000  # With fewer hidden ones, the regulariser grows stronger.
+DP = 0.5
+SMIN = 1
+HARD = 0.2
 DRIFT_WEIGHT = 100.0  # Links alone would trade away what classes need.
 
 
@@ -234,7 +237,7 @@ class DANRLANE(PropagatedModel):
             "skip_gram": skip_gram,
             "autoencoder": error.square().sum(dim=1).mean(),
             "first_order": first_order,
-            "regularizer": scarcity * self.encoder.penalty() + DRIFT_WEIGHT * drift,
+            "regularizer": scarcity * self.encoder.penalty() + DRIFT_WEIGHT * max(scarcity, SMIN) ** DP * drift,
         }
 
     def _loss_weights(self) -> dict[str, float]:
@@ -258,7 +261,8 @@ class DANRLANE(PropagatedModel):
         most = min(max(edges.size(1) // EDGES_PER_STEP, FEWEST_STEPS), MOST_STEPS)
         most = most if steps is None else steps
         optimizer, records = adam(self.parameters(), lr), []
-        best_score, best_step, best = validate(), 0, copy.deepcopy(list(self.parameters()))
+        best_score = ranks.agree(validate()) if ranks else validate()
+        best_step, best = 0, copy.deepcopy(list(self.parameters()))
         try:
             for step in progress_bar(most, "Training", progress):
                 with torch.enable_grad():
@@ -293,15 +297,19 @@ class DANRLANE(PropagatedModel):
         return walks, sampler.negatives(torch.randint(self.num_nodes, (size // 2 + 1,)))
 
     def _validator(self, edges: Tensor) -> Callable[[], float]:
-        """A function that gives the AUC of these edges against random pairs."""
+        """A function that says how often these edges outrank random pairs, and nearby nodes."""
         others = torch.randint(self.num_nodes, (2, 256), device=edges.device)
-        parts = [*edges, *others]
+        nearby = self._sampler.walker(edges[0], 4)[:, 2::2].T.to(edges.device)
+        counts = (nearby != edges[0]) & (nearby != edges[1])
+        parts = [*edges, *others, nearby.flatten()]
         inputs = gather(self._view, torch.cat(parts)).float()
 
         def validate() -> float:
-            source, target, left, right = self.encoder(inputs).split([len(part) for part in parts])
+            source, target, left, right, near = self.encoder(inputs).split([len(part) for part in parts])
             unlinked = (left @ right.T).flatten()[::7].sort().values
-            beaten = torch.searchsorted(unlinked, (source * target).sum(dim=1))
-            return float(beaten.sum() / max(len(beaten) * len(unlinked), 1))
+            linked = (source * target).sum(dim=1)
+            auc = torch.searchsorted(unlinked, linked).sum() / max(len(linked) * len(unlinked), 1)
+            wins = linked > (near.view(2, *source.shape) * source).sum(dim=2)
+            return float(auc + HARD * (wins & counts).sum() / counts.sum().clamp(min=1))
 
         return validate

@@ -14,12 +14,12 @@ MESSAGE_WIDTH = 32
 # Adam moves every parameter at about the same speed, so these set how fast each part learns.
 GATE_SPEED = 5.0
 NETWORK_SPEED = 0.1
-NOISY_SCALE = 0.3  # Of the blocks that tell nodes apart, by which a network could memorise labels.
+NOISY_SCALE = 0.15  # Of the blocks that tell nodes apart, by which a network could memorise labels.
 XS = 2.0
 LIN = 0.1
 W1 = 0.15
 WM = 0.7
-HD = 0.0
+HD = 0.4
 
 
 class Batch(NamedTuple):

@@ -97,7 +97,7 @@ class MMDW(MaxMarginModel, PropagatedModel):
         rank: int | None = None,
         smoothing: float = 0.9,
         hidden_channels: int = 64,
-        dropout: float = 0.3,
+        dropout: float = 0.4,
         t: int = 8,
         lam: float = 0.1,
         C: float = 0.25,
@@ -216,6 +216,7 @@ class MMDW(MaxMarginModel, PropagatedModel):
             x = self._starts[self.labels.nodes].float() - self._starts[nodes].float().mean(dim=0)
             means = normalize(self._folds.truth.T @ x)
             self.encoder.class_vectors.copy_(normalize(nearest_rotation(means)))
+            self.encoder.prior.copy_(self._votes.stacking_weights(self._folds, self.encoder.prior.float()))
         self.reset_parameters()
 
     def _build_layers(self) -> None:

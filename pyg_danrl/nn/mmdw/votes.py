@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_danrl.nn.mmdw.folds import NUM_FOLDS, Folds
+from pyg_danrl.ops.linalg import least_squares
 from pyg_danrl.ops.matrix import Sparse, inverse
 
 LABEL_REACH, LABEL_STEPS = 0.85, 9  # Labels are few, so they must travel further than guesses.
@@ -17,6 +18,9 @@ DOUBT = 0.03  # A vote is divided by its length plus this, so that weak ones cou
 FAR_BOOST = 30.0  # Labels from far away arrive weak, and are all that some nodes get.
 MESSAGE_CLASSES = 32  # The network reads the neighbours' counts of at most so many.
 PRIOR = {"own guess": 1.0, "guesses nearby": 1.0, "labels further away": 0.6}
+VOTE_SCALE = 3.0  # The size of a sure vote, beside a start of length 1.
+STACKING_RIDGE = 5.0
+STACKING_ENTRIES = 2**23
 NBV = 2.0
 
 
@@ -50,6 +54,15 @@ class Votes:
         counts = _receive(edges.scale(NBV * (edges.row_sums() + 1).rsqrt()), shown)
         copy = nodes.new_full((len(guesses),), NUM_FOLDS).index_copy_(0, nodes, folds.fold)
         return cls(_shares(received), sent, counts, copy)
+
+    def stacking_weights(self, folds: Folds, prior: Tensor) -> Tensor:
+        """The weights of the kinds that best predict the labels, drawn towards the ``prior``."""
+        places = folds.training_places
+        places = places[:: len(places) * self.received[0].numel() // STACKING_ENTRIES + 1]
+        votes, truth = self.received[folds.labels.nodes[places]].float(), folds.truth[places]
+        votes, truth = (votes - votes.mean(dim=0)).mT.flatten(0, 1), truth - truth.mean(dim=0)
+        misfit = VOTE_SCALE * truth.flatten() - votes @ prior
+        return prior + least_squares(votes, misfit, STACKING_RIDGE)
 
     def of_unseen(
         self, guesses: Tensor, edges: Sparse, steps: dict[str, Sparse], degree: Tensor
