@@ -79,7 +79,8 @@ def checksum(metadata: dict[str, str], tensors: dict[str, Tensor]) -> int:
 def old_graph(adjacency: Sparse, x: Matrix | None, enhancement: Any, **fields: Any) -> Graph:
     """Earlier releases had one undirected relation."""
     nodes = torch.zeros(adjacency.shape[0], dtype=torch.long)
-    fields = {"node_type": nodes, "feature_counts": (x.shape[1] if x else 0,)} | fields
+    fields.setdefault("node_type", nodes)
+    fields.setdefault("feature_counts", (x.shape[1] if x else 0,))
     enhancement = Enhancement(**enhancement) if enhancement else None
     return Graph((Relation("edges", adjacency),), x=x, enhancement=enhancement, **fields)
 
