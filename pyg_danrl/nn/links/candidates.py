@@ -1,5 +1,6 @@
 """Which pairs are worth asking the ranker about."""
 
+from collections.abc import Iterator
 from functools import cached_property, reduce
 from operator import add
 
@@ -15,6 +16,7 @@ from pyg_danrl.ops.search import PROBES, InvertedFile
 
 PAGE = 32  # Targets that one round of candidates yields: about three times the usual k.
 FOLLOWED = 128  # Nodes two steps away, from which the search goes on to a third.
+FEW_NODES = 2**17  # Among so few, it costs less to go on from all of them.
 POPULARITY_POWER = 0.25  # Divides a path's count, since popular nodes are drawn anyway.
 
 
@@ -42,23 +44,32 @@ class Candidates:
 
         A row is empty only if no node is left.
         """
-        signals = self.signals
-        first, second = self._neighborhoods(sources)
-        values, nodes = second.best(FOLLOWED, signals.damping(0.5))
-        followed = Reach.of_rows(Sparse.from_lists(nodes, len(self.factors), values))
-        third = followed.follow(signals.step, signals.damping(0))
         found = [similar, self._popular(barred, count // 2)]
-        for reach, size in ((first, count), (second, count), (third, 2 * count)):
-            found.append(reach.best(size, self.factors, barred)[1])
+        for reach, pages in self._reaches(sources):
+            found.append(reach.best(pages * count, self.factors, barred)[1])
         return barred.without(torch.cat(found, dim=1))
 
-    def _neighborhoods(self, sources: Sources) -> tuple[Reach, Reach]:
-        """What one and two steps of any kind reach."""
-        signals, own = self.signals, self.signals.relation.name
+    def _reaches(self, sources: Sources) -> Iterator[tuple[Reach, int]]:
+        """What one, two and three steps reach, each with the number of pages to take from it."""
+        signals = self.signals
+        own, back = signals.relation.name, signals.step.reverse
         first = Reach.of_rows(reduce(add, sources.rows.values()))
-        if signals.any_step is None:  # This path is counted anyway.
-            return first, signals.reach(sources, Path((own, signals.step.reverse), (0.5,)))
-        return first, first.follow(signals.any_step, signals.damping(0.5))
+        yield first, 1
+        second = signals.reach(sources, Path((own, back), (0.5,)))
+        if len(self.factors) <= FEW_NODES:  # The ranker needs this path anyway.
+            yield signals.reach(sources, Path((own, back, own), (0.5, 0.5))), 2
+        else:
+            yield self._onward(second), 2
+        if signals.any_step:  # Apart from the above, or a relation of noise would crowd it out.
+            second = first.follow(signals.any_step, signals.damping(0.5))
+            yield self._onward(second), 1
+        yield second, 1
+
+    def _onward(self, reach: Reach) -> Reach:
+        """One step in the predicted relation, from each source's best nodes alone."""
+        values, nodes = reach.best(FOLLOWED, self.signals.damping(0.5))
+        followed = Reach.of_rows(Sparse.from_lists(nodes, len(self.factors), values))
+        return followed.follow(self.signals.step, self.signals.damping(0))
 
     def _popular(self, barred: Sparse, count: int) -> Tensor:
         """Each source's first ``count`` of the popular nodes that are not barred."""

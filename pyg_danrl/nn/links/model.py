@@ -33,6 +33,8 @@ from pyg_danrl.progress import announce, setting_up
 
 NUM_SOURCES = 3000  # That the ranker learns from. So small a network needs few.
 HELD_OUT = 6  # One source in so many is kept for explain().
+GROWTH = 2  # Of the nodes or the edges, after which update() trains again.
+LOG_GROWTH = 1.25  # Habits drift, so a log needs it sooner.
 UNLINKED_TYPES = -20.0  # Added to the log-probability of a pair whose types never link.
 
 
@@ -201,8 +203,8 @@ class LinkPredictor(Model):
     def update(self, data: Data | HeteroData | TemporalData, *, force: bool = False) -> Self:
         """Follow a changed graph or a longer log, and return the model.
 
-        It keeps the ranker until the nodes or the edges have doubled, and then trains it again.
-        If it fails or is interrupted, the model stays as it was.
+        It keeps the ranker until the nodes or the edges have doubled, or a log has grown by a
+        quarter, and then trains it again. If it fails or is interrupted, the model stays as it was.
 
         Args:
             data: The whole graph of today. Old nodes keep their ids, and new ones come last.
@@ -211,7 +213,8 @@ class LinkPredictor(Model):
         with self._draft() as model:
             graph = model._follow(data, force)
             sizes = zip(model._size, model.trained_size, strict=True)
-            if model.vectors and all(now <= 2 * before for now, before in sizes):
+            growth = LOG_GROWTH if model.relation.events else GROWTH
+            if model.vectors and all(now <= growth * before for now, before in sizes):
                 model.features = Features.read(graph.x, graph.node_type, model.basis)
                 model.vectors = model._fit_vectors(model.graph)
             else:
@@ -222,7 +225,8 @@ class LinkPredictor(Model):
 
     @property
     def _size(self) -> tuple[int, int]:
-        return self.num_nodes, len(self.relation.matrix.col)
+        events = self.relation.events
+        return self.num_nodes, len(events.clock if events else self.relation.matrix.col)
 
     def _fit_features(self, graph: Graph) -> None:
         announce("features")
@@ -279,7 +283,7 @@ class LinkPredictor(Model):
             signals = search.signals.measure(sources, source, target)
             scores = ranker.log_probability(torch.stack(list(signals.values())).T)
             linkable = search.linkable[sources.node_type[source], search.graph.node_type[target]]
-            return scores + UNLINKED_TYPES * ~linkable
+            return scores.where(linkable, scores + UNLINKED_TYPES)
 
         return search, score
 

@@ -11,8 +11,8 @@ from pyg_danrl.nn.links.steps import forms
 OWN_PATHS = "pp pP Pp PP ppP Ppp"
 FORM_PATHS = "s S sp sPp"
 OTHER_PATHS = "s sS sp ps sSp psS sPp pPs"
-POWERS = ((0.5, 0.5), (1.0, 1.0))  # For the path through shared targets, which matters most.
-POWERS2 = (0.0, 1.0)
+POWERS = ((0.5, 0.5), (0.5, 1.0))  # For the path through shared targets, which matters most.
+COMMON_POWERS = (0.0, 1.0)  # Common neighbours, and resource allocation.
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def choose_paths(graph: Graph, predicted: Relation) -> tuple[Path, ...]:
     if predicted.directed:
         paths += spelt("P") + spelt(OWN_PATHS)
     else:
-        paths += [Path((own, own), (power,)) for power in POWERS2]
+        paths += [Path((own, own), (power,)) for power in COMMON_POWERS]
     if predicted.events:  # Only a log repeats its edges.
         paths += spelt("p")
     for relation in graph.relations:

@@ -10,6 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid, no
 
 from pyg_danrl.nn.embedding import adam
 from pyg_danrl.nn.links.training_pairs import TrainingPairs
+from pyg_danrl.ops.linalg import principal_axes
 
 WIDTHS = (32, 16)  # Every candidate passes through, so it is small.
 LARGEST_INPUT = 6.0  # Standard deviations. Further out, a network can say anything.
@@ -18,7 +19,8 @@ SOURCES_PER_STEP = 48
 EPOCHS = 10
 MOST_STEPS = 600
 LEARNING_RATE = 0.01
-WEIGHT_DECAY = 0.2
+WEIGHT_DECAY = 40  # Times the signals for each edge to learn from.
+RIDGE = 0.02  # Added to each variance before whitening.
 NEVER = -50.0  # The logit of the pairs that do not count.
 FEW_HITS = 20  # Added on both sides, so that a handful of edges shifts little.
 NEGATIVE_SHARE = 0.3  # Of a source's negatives, drawn anew at each step.
@@ -45,6 +47,7 @@ class Ranker(torch.nn.Module):
 
     centre: Tensor
     scale: Tensor
+    mixing: Tensor
     power: Tensor
 
     def __init__(self, names: list[str]) -> None:
@@ -52,6 +55,7 @@ class Ranker(torch.nn.Module):
         self.names, width = names, max(len(names), 1)
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
+        self.register_buffer("mixing", torch.eye(width))
         self.register_buffer("power", torch.ones(1))
         self.direct = Linear(width, 1)
         self.layers = Sequential(
@@ -59,26 +63,26 @@ class Ranker(torch.nn.Module):
         )
 
     def forward(self, signals: Tensor) -> Tensor:
-        inputs = ((signals - self.centre) * self.scale).clamp(-LARGEST_INPUT, LARGEST_INPUT)
-        inputs = inputs.to(self.scale.dtype)
-        return (self.direct(inputs) + self.layers(inputs))[..., 0].float()
+        inputs = self._standardized(signals)
+        return (self.direct(inputs) + self.layers(inputs @ self.mixing))[..., 0].float()
 
     def log_probability(self, signals: Tensor) -> Tensor:
         """That of a missing or a coming edge.
 
         In a random split, the negatives include the edges that the whole graph lacks, which are
         about as many as the hidden ones. So a missing edge's probability is the odds of a hidden
-        one. A ``power`` of 2 follows those odds further than a sigmoid does, and stays below 1.
+        one. A ``power`` of 4 follows those odds further than a sigmoid does, and stays below 1.
         """
         power = self.power.float()
         return logsigmoid(power * self(signals)) / power
 
     def fit(self, pairs: TrainingPairs, is_random: bool) -> None:
         self._begin(pairs)
-        self.power.fill_(2 if is_random else 1)
+        self.power.fill_(4 if is_random else 1)
         steps = min(EPOCHS * len(pairs) // SOURCES_PER_STEP, MOST_STEPS)
         optimizer, device = adam(self.parameters(), LEARNING_RATE), pairs.weight.device
         weights = [parameter for parameter in self.parameters() if parameter.dim() > 1]
+        decay = WEIGHT_DECAY * len(self.names) / max(int(pairs.is_edge.sum()), 100)
         for step in range(steps):
             rate = optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / steps))
             rows = torch.randint(len(pairs), (SOURCES_PER_STEP,), device=device)
@@ -86,7 +90,7 @@ class Ranker(torch.nn.Module):
                 self._loss(pairs, rows).backward()
             optimizer.step()
             for weight in weights:
-                weight.mul_(1 - WEIGHT_DECAY * rate)
+                weight.mul_(1 - decay * rate)
             optimizer.zero_grad()
         self._calibrate(pairs)
 
@@ -117,6 +121,10 @@ class Ranker(torch.nn.Module):
         importance = dict(sorted(shares, key=lambda item: -item[1]))
         return Explanation(pairs.recall(self._all_logits(pairs)), best, best_recall, importance)
 
+    def _standardized(self, signals: Tensor) -> Tensor:
+        inputs = ((signals - self.centre) * self.scale).clamp(-LARGEST_INPUT, LARGEST_INPUT)
+        return inputs.to(self.scale.dtype)
+
     def _begin(self, pairs: TrainingPairs) -> None:
         """Start as a sum of the paths and cosines, which is all that a tiny graph gets."""
         rows = slice(None, None, pairs.offset.numel() // SAMPLE_SIZE + 1)
@@ -125,6 +133,10 @@ class Ranker(torch.nn.Module):
             spread = sample.std(dim=0, correction=0)
             self.centre.copy_(sample.mean(dim=0))
             self.scale.copy_((spread > 1e-4) / spread.clamp(min=1e-4))
+            # Much lies in small differences between like signals, which whitening brings out.
+            inputs = self._standardized(sample)
+            variances, axes = principal_axes(inputs.T @ inputs / len(inputs), len(self.scale))
+            self.mixing.copy_(axes * (variances + RIDGE).rsqrt() @ axes.T)
         usual = self.scale.new_tensor(["→" in name or "cosine" in name for name in self.names])
         self.direct.weight.copy_(usual / usual.sum() * 1.5)
         self.direct.bias.fill_(((pairs.is_edge.sum() + 1) / (counts.sum() + 2)).log() - 1)

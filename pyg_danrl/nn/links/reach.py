@@ -60,7 +60,11 @@ class Reach:
 
     def best(self, k: int, factors: Tensor, barred: Sparse | None = None) -> tuple[Tensor, Tensor]:
         """Each source's ``k`` largest numbers times ``factors``, and their nodes or else -1."""
-        values = (self.values * factors[self.nodes, None]).T
+        factors = factors[self.nodes, None]
+        if not factors.any():  # As where users are reached, and items are wanted.
+            none = self.values.new_zeros(self.values.size(1), k)
+            return none, none.long() - 1
+        values = (self.values * factors).T
         if barred is not None:
             barred = barred.only_columns(self.nodes)
             values[barred.row, barred.col] = 0

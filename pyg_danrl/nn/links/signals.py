@@ -146,12 +146,16 @@ class Signals:
 
     def _approximations(self, sources: Sources, pairs: Pairs) -> Columns:
         left = sources.rows[self.relation.name] @ self.low_rank.left
-        total, signals = left.new_zeros(len(pairs.source)), {}
+        signals, sums = {}, left.new_zeros(3, len(pairs.source))
         for low, high in pairwise((0, *RANKS)):
             if low < left.size(1):
-                right = self.low_rank.right[:, low:high].index_select(0, pairs.targets)
-                total = total + pairs.dot(left[:, low:high].contiguous(), right)
-            signals[f"rank-{high} approximation"] = (100 * total).asinh()
+                own = left[:, low:high].contiguous()
+                other = self.low_rank.right[:, low:high].index_select(0, pairs.targets)
+                sums[0] += pairs.dot(own, other)
+                sums[1] += own.norm(dim=1).square()[pairs.source]
+                sums[2] += other.norm(dim=1).square()[pairs.place]
+            signals[f"rank-{high} approximation"] = (100 * sums[0]).asinh()
+            signals[f"rank-{high} cosine"] = sums[0] * (sums[1] * sums[2] + 1e-12).rsqrt()
         return signals
 
     def _cosines(self, sources: Sources, pairs: Pairs) -> Columns:

@@ -100,7 +100,8 @@ class LowRank:
             order = values.abs().argsort(descending=True)
             values, axes = values[order].to(basis), axes[:, order].to(basis)
             # Dividing by a small eigenvalue would only magnify what has not converged.
-            basis, right = basis @ axes, image @ (axes * values / (values.square() + 0.01))
+            axes = axes * (values.abs() / (values.square() + 0.01)).sqrt()
+            basis, right = basis @ axes, image @ (axes * values.sign())
         table = basis.new_zeros(n, basis.size(1))
         left = table.index_copy(0, reached, basis * inverse(roots))
         return cls(left, table.index_copy_(0, reached, right * roots))
