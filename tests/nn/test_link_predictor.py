@@ -108,12 +108,13 @@ def test_recommend_gives_the_probabilities_of_predict_link_from_either_end(model
 
 
 def test_probabilities_match_the_held_out_rate():
-    split = split_edges(clustered(mean_degree=12), 0.1)  # The share that they assume is missing.
-    model, truth = fit(split.train), dense(split.positive, (400, 400))
+    # A tenth is the share that they assume is missing. Fewer edges would leave the rate to chance.
+    split = split_edges(clustered(1000, mean_degree=12), 0.1)
+    model, truth = fit(split.train), dense(split.positive, (1000, 1000))
     probabilities, nodes = model.recommend()
     assert 0.75 < probabilities.mean() / (truth + truth.T).gather(1, nodes).mean() < 1.25
-    pairs = (dense_adjacency(split.train) == 0).triu(1).nonzero().T
-    assert 0.5 < model.predict_link(pairs).sum() / truth.sum() < 2
+    pairs = (dense_adjacency(split.train)[:100] == 0).fill_diagonal_(False).nonzero().T
+    assert 0.5 < model.predict_link(pairs).sum() / (truth + truth.T)[:100].sum() < 2
 
 
 def test_dst_index_limits_the_choice(model, split):

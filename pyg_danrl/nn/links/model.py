@@ -41,17 +41,18 @@ UNLINKED_TYPES = -20.0  # Added to the log-probability of a pair whose types nev
 class LinkPredictor(Model):
     """Recommends links, by a ranker that learns to find edges which it is not shown.
 
-    The ranker weighs the paths between a pair, their degrees, their features and the embeddings
-    that ``DANRLANE`` starts from. It learns from edges hidden at random or, if the edges have a
-    ``time``, from the latest periods, each predicted from what came before it.
+    The ranker weighs the paths between a pair, their degrees, low-rank approximations of the
+    graph, and their features, both as they are and smoothed over the graph. It learns from edges
+    hidden at random or, if the edges have a ``time``, from the latest periods, each predicted from
+    what came before it.
 
     Args:
         data: The training graph, with or without features, weights, types and time.
-        embedding_dim: The size of the embeddings.
+        embedding_dim: The size of the embeddings, which are the smoothed features.
         edge_type: The relation to predict, if there are several. The others inform it. With a
             ``HeteroData``, sources and targets count from 0 in its two types.
         directed: Tell an edge from its reverse.
-        rank: The number of feature components, by default ``embedding_dim``.
+        rank: The number of feature components, which then replaces ``embedding_dim``.
         smoothing: The probability that the features' smoothing takes another step.
         device: Where to set up and train, by default where ``data`` is.
         progress: Show the stages of a set-up that takes more than two seconds.

@@ -35,7 +35,8 @@ class Path:
 
 def choose_paths(graph: Graph, predicted: Relation) -> tuple[Path, ...]:
     """A fixed few for each relation, so that their number does not grow with its square."""
-    reverses, ends = {}, {}
+    reverses: dict[str, str] = {}
+    ends: dict[str, tuple[str, ...]] = {}
     for relation in graph.relations:
         types = relation.edge_type[::2] if isinstance(relation.edge_type, tuple) else ("", "")
         for _, name, reverse in forms(relation):

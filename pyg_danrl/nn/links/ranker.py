@@ -103,7 +103,7 @@ class Ranker(torch.nn.Module):
             sampled = logits + pairs.offset.gather(1, places)
             shift = ((hits + FEW_HITS) / ((weight * sampled.sigmoid()).sum() + FEW_HITS)).log()
             logits += shift
-            self.direct.bias += shift
+            self.direct.bias.add_(shift)
 
     def _all_logits(self, pairs: TrainingPairs) -> Tensor:
         return torch.cat([self(part) for part in pairs.signals.split(SOURCES_PER_STEP)])

@@ -13,11 +13,11 @@ from pyg_danrl.nn.links.steps import degrees
 from pyg_danrl.ops.matrix import Sparse
 
 MISSING_SHARE = 0.1  # Of the edges: what a split hides, and what the probabilities assume.
-MOST_SPLITS = 3  # Small graphs are split several times, to have enough to learn from.
+MOST_SPLITS = 5  # Small graphs are split several times, to have enough to learn from.
 PERIOD = 0.03  # Of a log's events: the future that is predicted.
 MOST_PERIODS = 10
 COLD_SHARE = 0.02  # Of the nodes. They lose most edges, to stand for visitors and new items.
-COLD_DEGREES = (0, 0, 1, 3, 10)  # The edges that such a node keeps, on average.
+COLD_DEGREES = (0, 1, 1, 3)  # The edges that such a node keeps, on average.
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from pyg_danrl.ops.search import InvertedFile
 SMOOTHING_STEPS = 5
 RANKS = (16, 64, 256)  # Of the low-rank approximations. Graphs differ in which serves best.
 LOW_RANK_ENTRIES = 2**24  # Nodes times the largest rank, which bounds their cost.
+NODES_PER_RANK = 8  # A higher rank would copy the edges, and tell nothing of missing ones.
 ITERATIONS = 5
 
 
@@ -88,7 +89,8 @@ class LowRank:
         matrix = matrix.scale(matrix.counts.float().rsqrt(), 1 / roots[:, 0])
         transposed = matrix.T if relation.directed else matrix
         rank = min(max(LOW_RANK_ENTRIES // max(len(reached), 1), RANKS[0]), RANKS[-1])
-        basis = random_rows(n, min(rank, len(reached) + 1), seed, edges.device)[reached].float()
+        rank = min(rank, min(matrix.shape) // NODES_PER_RANK + 1)
+        basis = random_rows(n, rank, seed, edges.device)[reached].float()
         for _ in range(ITERATIONS):
             basis = orthonormalize(transposed @ (matrix @ basis))
 
