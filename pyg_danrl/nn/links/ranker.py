@@ -19,8 +19,9 @@ SOURCES_PER_STEP = 48
 EPOCHS = 10
 MOST_STEPS = 600
 LEARNING_RATE = 0.01
-WEIGHT_DECAY = 40  # Times the signals for each edge to learn from.
-RIDGE = 0.02  # Added to each variance before whitening.
+# Both are multiplied by the number of signals for each edge to learn from.
+WEIGHT_DECAY = 40
+RIDGE = 10  # Added to each variance before whitening.
 NEVER = -50.0  # The logit of the pairs that do not count.
 FEW_HITS = 20  # Added on both sides, so that a handful of edges shifts little.
 NEGATIVE_SHARE = 0.3  # Of a source's negatives, drawn anew at each step.
@@ -77,12 +78,12 @@ class Ranker(torch.nn.Module):
         return logsigmoid(power * self(signals)) / power
 
     def fit(self, pairs: TrainingPairs, is_random: bool) -> None:
-        self._begin(pairs)
+        scarcity = len(self.names) / max(int(pairs.is_edge.sum()), 100)
+        self._begin(pairs, RIDGE * scarcity)
         self.power.fill_(4 if is_random else 1)
         steps = min(EPOCHS * len(pairs) // SOURCES_PER_STEP, MOST_STEPS)
         optimizer, device = adam(self.parameters(), LEARNING_RATE), pairs.weight.device
         weights = [parameter for parameter in self.parameters() if parameter.dim() > 1]
-        decay = WEIGHT_DECAY * len(self.names) / max(int(pairs.is_edge.sum()), 100)
         for step in range(steps):
             rate = optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / steps))
             rows = torch.randint(len(pairs), (SOURCES_PER_STEP,), device=device)
@@ -90,7 +91,7 @@ class Ranker(torch.nn.Module):
                 self._loss(pairs, rows).backward()
             optimizer.step()
             for weight in weights:
-                weight.mul_(1 - decay * rate)
+                weight.mul_(1 - WEIGHT_DECAY * scarcity * rate)
             optimizer.zero_grad()
         self._calibrate(pairs)
 
@@ -125,7 +126,7 @@ class Ranker(torch.nn.Module):
         inputs = ((signals - self.centre) * self.scale).clamp(-LARGEST_INPUT, LARGEST_INPUT)
         return inputs.to(self.scale.dtype)
 
-    def _begin(self, pairs: TrainingPairs) -> None:
+    def _begin(self, pairs: TrainingPairs, ridge: float) -> None:
         """Start as a sum of the paths and cosines, which is all that a tiny graph gets."""
         rows = slice(None, None, pairs.offset.numel() // SAMPLE_SIZE + 1)
         counts = pairs.offset > -torch.inf
@@ -136,7 +137,7 @@ class Ranker(torch.nn.Module):
             # Much lies in small differences between like signals, which whitening brings out.
             inputs = self._standardized(sample)
             variances, axes = principal_axes(inputs.T @ inputs / len(inputs), len(self.scale))
-            self.mixing.copy_(axes * (variances + RIDGE).rsqrt() @ axes.T)
+            self.mixing.copy_(axes * (variances + ridge).rsqrt() @ axes.T)
         usual = self.scale.new_tensor(["→" in name or "cosine" in name for name in self.names])
         self.direct.weight.copy_(usual / usual.sum() * 1.5)
         self.direct.bias.fill_(((pairs.is_edge.sum() + 1) / (counts.sum() + 2)).log() - 1)
