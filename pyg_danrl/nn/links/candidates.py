@@ -17,7 +17,7 @@ from pyg_danrl.ops.search import PROBES, InvertedFile
 PAGE = 32  # Targets that one round of candidates yields: about three times the usual k.
 FOLLOWED = 128  # Nodes two steps away, from which the search goes on to a third.
 FEW_NODES = 2**17  # Among so few, it costs less to go on from all of them.
-POPULARITY_POWER = 0.25  # Divides a path's count, since popular nodes are drawn anyway.
+POPULARITY_POWER = 0.4  # Divides a path's count, since popular nodes are drawn anyway.
 
 
 class Candidates:
@@ -57,9 +57,9 @@ class Candidates:
         yield first, 1
         second = signals.reach(sources, Path((own, back), (0.5,)))
         if len(self.factors) <= FEW_NODES:  # The ranker needs this path anyway.
-            yield signals.reach(sources, Path((own, back, own), (0.5, 0.5))), 2
+            yield signals.reach(sources, Path((own, back, own), (0.5, 0.5))), 3
         else:
-            yield self._onward(second), 2
+            yield self._onward(second), 3
         if signals.any_step:  # Apart from the above, or a relation of noise would crowd it out.
             second = first.follow(signals.any_step, signals.damping(0.5))
             yield self._onward(second), 1

@@ -31,7 +31,7 @@ from pyg_danrl.ops.matrix import Sparse
 from pyg_danrl.ops.modes import plain_mode
 from pyg_danrl.progress import announce, setting_up
 
-NUM_SOURCES = 3000  # That the ranker learns from. So small a network needs few.
+NUM_SOURCES = 4000  # That the ranker learns from. So small a network needs few.
 HELD_OUT = 6  # One source in so many is kept for explain().
 GROWTH = 2  # Of the nodes or the edges, after which update() trains again.
 LOG_GROWTH = 1.25  # Habits drift, so a log needs it sooner.

@@ -16,11 +16,11 @@ WIDTHS = (32, 16)  # Every candidate passes through, so it is small.
 LARGEST_INPUT = 6.0  # Standard deviations. Further out, a network can say anything.
 SAMPLE_SIZE = 50_000  # Pairs from which the signals' means and spreads are taken.
 SOURCES_PER_STEP = 48
-EPOCHS = 10
-MOST_STEPS = 600
+EDGES_PER_STEP = 4  # It takes one step for so many edges to learn from. More would overfit.
+MOST_STEPS = 800
 LEARNING_RATE = 0.01
 # Both are multiplied by the number of signals for each edge to learn from.
-WEIGHT_DECAY = 40
+WEIGHT_DECAY = 50
 RIDGE = 10  # Added to each variance before whitening.
 NEVER = -50.0  # The logit of the pairs that do not count.
 FEW_HITS = 20  # Added on both sides, so that a handful of edges shifts little.
@@ -78,10 +78,11 @@ class Ranker(torch.nn.Module):
         return logsigmoid(power * self(signals)) / power
 
     def fit(self, pairs: TrainingPairs, is_random: bool) -> None:
-        scarcity = len(self.names) / max(int(pairs.is_edge.sum()), 100)
+        num_edges = int(pairs.is_edge.sum())
+        scarcity = len(self.names) / max(num_edges, 100)
         self._begin(pairs, RIDGE * scarcity)
         self.power.fill_(4 if is_random else 1)
-        steps = min(EPOCHS * len(pairs) // SOURCES_PER_STEP, MOST_STEPS)
+        steps = min(num_edges // EDGES_PER_STEP, MOST_STEPS)
         optimizer, device = adam(self.parameters(), LEARNING_RATE), pairs.weight.device
         weights = [parameter for parameter in self.parameters() if parameter.dim() > 1]
         for step in range(steps):
