@@ -16,7 +16,7 @@ WIDTHS = (32, 16)  # Every candidate passes through, so it is small.
 LARGEST_INPUT = 6.0  # Standard deviations. Further out, a network can say anything.
 SAMPLE_SIZE = 50_000  # Pairs from which the signals' means and spreads are taken.
 SOURCES_PER_STEP = 48
-EDGES_PER_STEP = 4  # It takes one step for so many edges to learn from. More would overfit.
+EDGES_PER_STEP = 2  # It takes one step for so many edges to learn from. More would overfit.
 MOST_STEPS = 800
 LEARNING_RATE = 0.01
 # Both are multiplied by the number of signals for each edge to learn from.
