@@ -56,15 +56,15 @@ class FeatureBasis:
             basis = torch.cat([dense.T @ rows, sparse.T @ (average.T @ rows)])
             return basis.addmm_(mean[:, None], totals.T @ rows, alpha=-1)
 
-        if scaler.width <= rank:
-            basis = torch.eye(scaler.width).to(mean)
+        if scaler.width <= rank:  # All columns are kept, so they need only be put in order.
+            basis, emphasis = torch.eye(scaler.width).to(mean), 0.0
         else:
-            basis = torch.randn(scaler.width, rank).to(mean)
+            basis, emphasis = torch.randn(scaler.width, rank).to(mean), EMPHASIS
             for _ in range(ITERATIONS):
                 basis = orthonormalize(project_back(project(basis)))
         rows = project(basis)
         squares, axes = principal_axes(rows.T @ rows, basis.size(1))
-        directions = (basis @ axes * (squares / squares[0].clamp(min=1e-30)) ** EMPHASIS).half()
+        directions = (basis @ axes * (squares / squares[0].clamp(min=1e-30)) ** emphasis).half()
         return cls(scaler, directions, mean @ directions.float())
 
     def __call__(self, x: Matrix, node_type: Tensor) -> Tensor:

@@ -21,11 +21,10 @@ Blocks: TypeAlias = dict[str, Tensor]  # Each has a row for each node, in half p
 
 HIDDEN_SHARE = 0.15  # More would make training's graph unlike the whole one,
 MOST_HIDDEN = 40_000  # and more edges than this teach nothing new.
-NEGLIGIBLE_SHARE = 0.1
-SMOOTHING_STEPS = 5  # Further steps change a smoothed row little.
+SPARSE_DEGREE = 16  # Below this mean degree, hiding so many can cut a graph into pieces.
+SMOOTHING_STEPS = 7  # Further steps change a smoothed row little.
 PROJECTION_STEPS = 3
-STRUCTURE_STEPS = 3
-SR = 0.9
+STRUCTURE_STEPS, STRUCTURE_REACH = 3, 0.7  # They also carry the structure to new nodes.
 HOP_WIDTH = 32  # Single hops keep only the leading components, or they crowd out the rest.
 HOP_COLUMNS = 192  # All relations share these, so that the inputs stay narrow.
 SPECTRUM_ENTRIES = 2**25  # Nodes times eigenvectors, which bounds their cost.
@@ -66,7 +65,7 @@ class Inputs:
         visible = holdout.visible(edges)
         width = min(dim, max(SPECTRUM_ENTRIES // n, dim // 4))
         structure, visible_structure, basis = eigenvectors(visible, width, holdout.seed), None, None
-        if holdout.share > NEGLIGIBLE_SHARE:  # Hiding edges cuts a sparse graph into pieces.
+        if holdout.share == HIDDEN_SHARE and len(edges.col) < SPARSE_DEGREE * n:
             whole, visible_structure = eigenvectors(edges, width, holdout.seed).float(), structure
             structure = (whole @ nearest_rotation(whole.T @ structure.float())).half()
         if features is None:
@@ -98,7 +97,8 @@ class Inputs:
         if hide:
             structure = structure if self.visible_structure is None else self.visible_structure
             edges = self.holdout.visible(edges)
-            steps = {k: self.holdout.visible(s) if len(steps) > 1 else edges for k, s in steps.items()}
+            for name, step in steps.items():
+                steps[name] = self.holdout.visible(step) if len(steps) > 1 else edges
         similar = attribute_neighbors(self.features, edges, self.features, graph.settings.top_k)
         noise = random_rows(graph.num_nodes, self.dim, self.holdout.seed + 1, graph.device)
         sources = self.features, pad(structure, (0, 0, 0, len(noise) - len(structure))), noise
@@ -145,7 +145,7 @@ class Inputs:
         known = (edges.counts > 0) | has_features(features)
         root_degree = (relative[:, :1].sqrt() * known[:, None]).half()
 
-        smooth("structure", structure, edges, STRUCTURE_STEPS, SR)
+        smooth("structure", structure, edges, STRUCTURE_STEPS, STRUCTURE_REACH)
         # With this factor, a GCN's weights give the plain mean of the neighbours' noise.
         noise *= root_degree * (edges.counts[:, None] > 0)
         smooth("random projection", noise, edges, PROJECTION_STEPS)
@@ -158,7 +158,8 @@ class Inputs:
         leading = at_columns(own, blocks[own][:, :width]).contiguous()
         if own == "features" and len(steps) > 1:  # A type without features passes on structure.
             structure = at_columns("structure", blocks["structure"][:, : leading.size(1)])
-            structure = pad(normalize(structure.float()).half(), (0, leading.size(1) - structure.size(1)))
+            padding = 0, leading.size(1) - structure.size(1)
+            structure = pad(normalize(structure.float()).half(), padding)
             leading = leading.where(has_features(leading)[:, None], structure)
         for name, step in steps.items():
             hop = f"{own} via {name}"

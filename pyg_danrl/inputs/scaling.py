@@ -127,9 +127,7 @@ def _filled_columns(x: Matrix, nodes: Tensor) -> tuple[Tensor, Tensor]:
     if len(columns) == 0:
         return columns, sample.value.new_empty(0, NUM_QUANTILES)
     ordered = _take_columns(sample, columns).T.sort().values
-    places = (
-        torch.arange(1, NUM_QUANTILES + 1) * sample.shape[0] // (NUM_QUANTILES + 1)
-    )
+    places = torch.arange(1, NUM_QUANTILES + 1) * sample.shape[0] // (NUM_QUANTILES + 1)
     places[0], places[-1] = 0, -1  # So that only a constant column looks constant.
     return columns, ordered[:, places.to(nodes.device)]
 

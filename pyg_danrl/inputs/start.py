@@ -18,8 +18,6 @@ NODES_PER_NEGATIVE = 128  # The larger the graph, the more nodes a true neighbou
 # What says nothing of the links may say all about the classes, so no share falls below these.
 FLOORS = {"features": 0.2, "structure": 0.3, "random projection": 0.02}
 USUAL_FLOOR = 0.01
-ITERS = 2
-LOCAL = 1.0
 
 
 def hidden_edges(graph: Graph, inputs: Inputs) -> Tensor:
@@ -43,7 +41,6 @@ def block_weights(graph: Graph, view: Blocks, hidden: Tensor) -> dict[str, float
     for name, share in zip(names, _best_shares(*rows).tolist(), strict=True):
         emphasis = graph.settings.psi if "features" in name else 1
         weights[name] = emphasis * (share + max(floors.get(name, 0), USUAL_FLOOR))
-    weights["random projection"] *= LOCAL
     return weights
 
 
@@ -60,7 +57,7 @@ def starting_map(
     roots = [0 if name == "random projection" else weights.get(name, 0) ** 0.5 for name in blocks]
     scales = torch.cat([sample.new_full((w,), r) for w, r in zip(widths, roots, strict=True)])
     used, start = scales.nonzero()[:, 0], sample.new_zeros(len(scales), dim)
-    axes = right_singular_vectors(Dense((sample * scales)[:, used]), dim, iterations=ITERS)
+    axes = right_singular_vectors(Dense((sample * scales)[:, used]), dim, iterations=3)
     start[used] = scales[used, None] * axes
     if previous is None:
         # The components differ widely in scale, which misleads a head that standardises them.

@@ -16,7 +16,6 @@ FLAT_SPECTRUM = 0.85  # Eigenvalues that lie closer, as in rings and trees, need
 LARGEST_GAIN = 200.0  # Of one direction over another in a round. Half precision bears no more.
 ROUND_WORK = 2**26  # Edges times columns times products, which bounds the cost of a round.
 GRAM_ROWS = 2**16  # Enough to tell how the columns overlap.
-FINAL = 1.0
 
 
 def eigenvectors(edges: Sparse, rank: int, seed: int) -> Tensor:
@@ -28,7 +27,7 @@ def eigenvectors(edges: Sparse, rank: int, seed: int) -> Tensor:
     step = edges.scale(damping.sqrt(), damping.sqrt()).to(torch.half)
     most_products = max(ROUND_WORK // (rank * len(edges.col) + 1), 3)
 
-    image, largest, least = step @ random_rows(n, rank, seed, edges.device), bound, bound / 2
+    image, least = step @ random_rows(n, rank, seed, edges.device), bound / 2
     for number in range(MOST_ROUNDS):
         basis = _chebyshev_filter(step, image, least, bound, most_products)
         image = step @ _transform(basis, whitening(_gram(basis)))
@@ -37,7 +36,7 @@ def eigenvectors(edges: Sparse, rank: int, seed: int) -> Tensor:
         is_flat = least > FLAT_SPECTRUM * largest and most_products > 3
         if least == 0 or (number + 1 >= FEWEST_ROUNDS and not is_flat):
             break
-    return _transform(image, axes * squares ** ((FINAL - 1) / 2), unit_rows=True)
+    return _transform(image, axes, unit_rows=True)
 
 
 def random_rows(num_rows: int, width: int, seed: int, device: torch.device) -> Tensor:

@@ -221,7 +221,9 @@ class EmbeddingModel(Model):
             if len(blocks) <= 1:
                 return self._encode(nodes).clone()
             # The backward pass encodes each block again, in place of keeping its activations.
-            return torch.cat([checkpoint(self._encode, nodes[b], use_reentrant=False) for b in blocks])
+            return torch.cat(
+                [checkpoint(self._encode, nodes[b], use_reentrant=False) for b in blocks]
+            )
         z = next(self.parameters()).new_empty(len(nodes), self.embedding_dim)
         for block in blocks:
             z[block] = self._encode(nodes[block])

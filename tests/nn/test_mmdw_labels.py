@@ -37,10 +37,14 @@ def test_the_losses_are_their_formulas(data):
     misfit = (model.context(z[walks[:, 0]]) - context).square().sum(dim=1).mean()
 
     def squared_hinge(nodes, y):
-        return (1 - model.classifier(z[nodes]) * (2 * one_hot(y, 3) - 1)).relu().square().sum(dim=1)
+        scores = model.classifier(z[nodes])
+        gaps = (2 - scores.gather(1, y[:, None]) + scores).relu().scatter(1, y[:, None], 0)
+        return gaps.square().sum(dim=1) / 2
 
     train = folds.training_places
-    votes = torch.einsum("ikc,k->ic", model._votes.received[walks[:, 0]].double(), encoder.prior)
+    votes = torch.einsum(
+        "ikc,k->ic", model._batches.votes.received[walks[:, 0]].double(), encoder.prior
+    )
     confidence, guess = (3 * votes).softmax(dim=1).max(dim=1)
     expected = {
         "factorization": misfit + 0.4 / 2 * model.context.weight.square().sum() / 8,

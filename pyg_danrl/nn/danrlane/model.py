@@ -16,7 +16,7 @@ from pyg_danrl.data.tensors import Device
 from pyg_danrl.data.unseen import Unseen
 from pyg_danrl.inputs.edges import pair_hash
 from pyg_danrl.inputs.propagation import gather, own_block
-from pyg_danrl.inputs.start import SAMPLE_SIZE
+from pyg_danrl.inputs.start import NUM_EDGES, SAMPLE_SIZE
 from pyg_danrl.nn.base import keywords
 from pyg_danrl.nn.danrlane.encoder import Encoder
 from pyg_danrl.nn.danrlane.losses import walk_losses
@@ -35,10 +35,8 @@ EDGES_PER_STEP = 60  # fit() takes at most one step for so many hidden edges: ab
 FEWEST_STEPS, MOST_STEPS = 10, 300  # within these limits.
 CHECK_EVERY = 10  # Steps between looks at the validation score.
 PLENTY_OF_EDGES = 3000  # With fewer hidden ones, the regulariser grows stronger.
-DP = 0.5
-SMIN = 1
-HARD = 0.2
-DRIFT_WEIGHT = 100.0  # Links alone would trade away what classes need.
+DRIFT_WEIGHT = 50.0  # Links alone would trade away what classes need,
+DETAIL_WEIGHT = 2000.0  # and random negatives the local detail that ranks the nearest nodes.
 
 
 class DANRLANE(PropagatedModel):
@@ -69,7 +67,7 @@ class DANRLANE(PropagatedModel):
         alpha: The weight of the autoencoder loss.
         beta: The weight of the first-order loss.
         gamma: The weight of the regulariser.
-        temperature: The losses start by dividing cosines by this, and go on to learn the factor.
+        temperature: The losses start by dividing cosines by at least this, and learn the factor.
         sparse: Give sparse gradients, for ``SparseAdam``.
         device: Where to set up and train, by default where ``data`` is.
         progress: Show the stages of a set-up that takes more than two seconds.
@@ -138,6 +136,20 @@ class DANRLANE(PropagatedModel):
         nodes = torch.randperm(self.num_nodes, device=self.graph.device)[:SAMPLE_SIZE]
         z = self.encoder(gather(self._view, nodes)).float()
         self.decoder.weight.copy_(least_squares(z, self._rows_of_r(nodes).float(), ridge=1).T)
+        self._cool_down(z[:256])
+
+    def _cool_down(self, negatives: Tensor) -> None:
+        """Lower the losses' factor to what the start deserves.
+
+        Where links are hard to predict, the encoder would else do that by making all nodes alike.
+        """
+        edges = self._hidden_edges[:, :: self._hidden_edges.size(1) // NUM_EDGES + 1].T
+        z = self.encoder(gather(self._view, edges.flatten())).float()
+        walks = torch.arange(len(z), device=z.device).view(-1, 2)
+        choices = torch.arange(0, -2.1, -0.25, device=z.device)
+        batch = z, walks, torch.ones_like(walks[:, 1:]), negatives
+        losses = [self._walk_losses(*batch, choice)[1] for choice in choices]
+        self.log_scale.copy_(choices[torch.stack(losses).argmin()])
 
     @plain_mode()
     def fit(
@@ -213,7 +225,7 @@ class DANRLANE(PropagatedModel):
         return WalkSampler(self.graph.adjacency, *(self.options[name] for name in names))
 
     def _loss_terms(self, pos_rw: Tensor, neg_rw: Tensor) -> dict[str, Tensor]:
-        options, batch = self.options, neg_rw[:, 0]
+        batch = neg_rw[:, 0]
         visited, walks = pos_rw.unique(return_inverse=True)
         parts = [visited, neg_rw[:, 1:].flatten(), batch]
         inputs = gather(self._view, torch.cat(parts))  # One pass serves all the losses.
@@ -221,15 +233,8 @@ class DANRLANE(PropagatedModel):
 
         # A validation edge counts as two hidden ones, so that no pair across it is trained on.
         is_hidden, is_validation = self._roles(pos_rw[:, :-1], pos_rw[:, 1:])
-        skip_gram, first_order = walk_losses(
-            z,
-            walks,
-            is_hidden.long() + is_validation,
-            negatives,
-            scale=(2 * self.log_scale).exp() / options["temperature"],
-            window=(options["context_size"] or 11) - 1,
-            num_negative_samples=options["num_negative_samples"],
-        )
+        crossings = is_hidden.long() + is_validation
+        skip_gram, first_order = self._walk_losses(z, walks, crossings, negatives, self.log_scale)
         error = self.decoder(on_batch) - self._rows_of_r(batch).to(z.dtype)
         scarcity = (PLENTY_OF_EDGES / max(self._hidden_edges.size(1), 300)) ** 2
         drift = self.encoder.drift(inputs[-len(batch) :], on_batch)
@@ -237,12 +242,26 @@ class DANRLANE(PropagatedModel):
             "skip_gram": skip_gram,
             "autoencoder": error.square().sum(dim=1).mean(),
             "first_order": first_order,
-            "regularizer": scarcity * self.encoder.penalty() + DRIFT_WEIGHT * max(scarcity, SMIN) ** DP * drift,
+            "regularizer": scarcity * self.encoder.penalty() + self._drift_weight * drift,
         }
+
+    def _walk_losses(
+        self, z: Tensor, walks: Tensor, crossings: Tensor, negatives: Tensor, log_scale: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        options = self.options
+        scale = (2 * log_scale).exp() / options["temperature"]
+        window, count = (options["context_size"] or 11) - 1, options["num_negative_samples"]
+        return walk_losses(z, walks, crossings, negatives, scale, window, count)
 
     def _loss_weights(self) -> dict[str, float]:
         alpha, beta, gamma = (self.options[name] for name in ("alpha", "beta", "gamma"))
         return {"skip_gram": 1.0, "autoencoder": alpha, "first_order": beta, "regularizer": gamma}
+
+    @property
+    def _drift_weight(self) -> Tensor:
+        """It grows with the random projection's share of the start."""
+        parts = dict(zip(self.widths, self.encoder.start.split(self.encoder.widths), strict=True))
+        return DRIFT_WEIGHT + DETAIL_WEIGHT * parts["random projection"].square().sum(dim=1).mean()
 
     def _rows_of_r(self, nodes: Tensor) -> Tensor:
         """cosine(x) is U Uᵀ for the components U, so a row of U stands for a row of it."""
@@ -254,7 +273,9 @@ class DANRLANE(PropagatedModel):
         hashes = pair_hash(source, target, holdout.seed)
         return hashes < holdout.share, hashes < VALIDATION_SHARE * holdout.share
 
-    def _train(self, steps: int | None, batch_size: int, lr: float, progress: bool, ranks: Ranks | None) -> None:
+    def _train(
+        self, steps: int | None, batch_size: int, lr: float, progress: bool, ranks: Ranks | None
+    ) -> None:
         is_validation = self._roles(*self._hidden_edges)[1]
         edges = self._hidden_edges[:, ~is_validation].cpu()
         validate = self._validator(self._hidden_edges[:, is_validation][:, :MOST_VALIDATION_EDGES])
@@ -280,7 +301,7 @@ class DANRLANE(PropagatedModel):
                     if score > best_score:
                         best_score, best_step = score, step
                         best = [parameter.clone() for parameter in self.parameters()]
-                    elif steps is None and step - best_step >= max(CHECK_EVERY, best_step // 2):
+                    elif steps is None and step - best_step >= max(CHECK_EVERY, most // 4):
                         break
         finally:  # The losses are read only now, so that no step waits for the device.
             self.zero_grad()
@@ -297,19 +318,15 @@ class DANRLANE(PropagatedModel):
         return walks, sampler.negatives(torch.randint(self.num_nodes, (size // 2 + 1,)))
 
     def _validator(self, edges: Tensor) -> Callable[[], float]:
-        """A function that says how often these edges outrank random pairs, and nearby nodes."""
+        """A function that gives the AUC of these edges against random pairs."""
         others = torch.randint(self.num_nodes, (2, 256), device=edges.device)
-        nearby = self._sampler.walker(edges[0], 4)[:, 2::2].T.to(edges.device)
-        counts = (nearby != edges[0]) & (nearby != edges[1])
-        parts = [*edges, *others, nearby.flatten()]
+        parts = [*edges, *others]
         inputs = gather(self._view, torch.cat(parts)).float()
 
         def validate() -> float:
-            source, target, left, right, near = self.encoder(inputs).split([len(part) for part in parts])
+            source, target, left, right = self.encoder(inputs).split([len(part) for part in parts])
             unlinked = (left @ right.T).flatten()[::7].sort().values
-            linked = (source * target).sum(dim=1)
-            auc = torch.searchsorted(unlinked, linked).sum() / max(len(linked) * len(unlinked), 1)
-            wins = linked > (near.view(2, *source.shape) * source).sum(dim=2)
-            return float(auc + HARD * (wins & counts).sum() / counts.sum().clamp(min=1))
+            beaten = torch.searchsorted(unlinked, (source * target).sum(dim=1))
+            return float(beaten.sum() / max(len(beaten) * len(unlinked), 1))
 
         return validate

@@ -1,41 +1,29 @@
 """The default MMDW's encoder: an unsupervised start, the votes of labels, and a small network."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Linear, ReLU, Sequential
 from torch.nn.functional import dropout, normalize
 
+from pyg_danrl.nn.mmdw.batches import Batch
 from pyg_danrl.ops.matrix import inverse
 
 MESSAGE_WIDTH = 32
 # Adam moves every parameter at about the same speed, so these set how fast each part learns.
 GATE_SPEED = 5.0
 NETWORK_SPEED = 0.1
-NOISY_SCALE = 0.15  # Of the blocks that tell nodes apart, by which a network could memorise labels.
-XS = 2.0
-LIN = 0.1
-W1 = 0.15
-WM = 0.7
-HD = 0.4
-
-
-class Batch(NamedTuple):
-    """What the encoder reads of some nodes."""
-
-    rows: Tensor  # [num_nodes, width], of all blocks.
-    votes: Tensor  # [num_nodes, num_kinds, num_classes]
-    neighbors: Tensor  # [num_nodes, num_neighbors, neighbor_width]: a few columns of each,
-    shares: Tensor  # and its share of their mean.
+BLOCK_SIZE = 2.0  # Of a block, as the network reads it,
+NOISY_SIZE = 0.3  # and of those that tell nodes apart, by which it could memorise labels.
 
 
 class MarginEncoder(torch.nn.Module):
     """``start + eta * (votes @ class_vectors + network)``.
 
     A gate weighs each kind of vote. It begins at its ``prior``, and the network adjusts it for
-    each node.
+    each node. The network reads the node's blocks, and a message from each of a few neighbours.
     """
 
     start: Tensor
@@ -75,8 +63,8 @@ class MarginEncoder(torch.nn.Module):
             if isinstance(layer, Linear):
                 layer.reset_parameters()
         # The inputs are a few blocks of unit rows, not columns of unit variance.
-        self.first.weight.normal_(std=W1)
-        next(self.message.parameters()).normal_(std=WM)
+        self.first.weight.normal_(std=0.15)
+        next(self.message.parameters()).normal_(std=0.7)
         for parameter in (*self.output.parameters(), self.linear.weight, self.gates):
             parameter.zero_()
 
@@ -89,7 +77,7 @@ class MarginEncoder(torch.nn.Module):
             spread = block.std(dim=0, correction=0)
             # Half of full whitening, which would blow up the noise in the last components.
             scale = inverse((spread + 0.05 * spread.mean()).sqrt())
-            size = XS * (NOISY_SCALE if name in noisy else 1)
+            size = NOISY_SIZE if name in noisy else BLOCK_SIZE
             scales.append(size * scale * inverse((scale * spread).norm(dim=0, keepdim=True)))
         self.scale.copy_(torch.cat(scales))
         self.centre.copy_(torch.cat([block.mean(dim=0) for block in sample.values()]))
@@ -120,8 +108,8 @@ class MarginEncoder(torch.nn.Module):
         messages = (shares[:, :, None] * self.message(neighbors).relu()).sum(dim=1)
         rows = dropout((rows - self.centre) * self.scale, self.dropout, drop)
         hidden = self.first(torch.cat([rows, messages], dim=1)).relu()
-        hidden = dropout(hidden, HD, drop)
+        hidden = dropout(hidden, self.dropout, drop)
         output = NETWORK_SPEED * self.output(hidden + self.second(hidden).relu())
         change, gates = output.tensor_split([self.start.size(1)], dim=1)
-        change = change + LIN * self.linear(rows) if LIN else change
+        change = change.add(self.linear(rows), alpha=NETWORK_SPEED)
         return change, self.prior + GATE_SPEED * self.gates + gates

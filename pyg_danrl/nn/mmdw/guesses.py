@@ -15,7 +15,7 @@ RIDGE = 2.0
 GUESSES_WORTH = 150  # All guesses together weigh so many labels, so they fade as labels grow.
 SELF_TRAINING_ROUNDS = 2  # More would harden its own mistakes.
 SHARPNESS = 2.0  # Turns standardised scores into rough probabilities.
-FADE = 500
+PLENTY_OF_LABELS = 500  # With more, it can also learn from what does not last along a walk.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Guesser:
         """From the labelled nodes' starts, a ``sample``'s, and the mean along a walk from those."""
         folds, centre = _reweighted(folds, rows, sample), sample.mean(dim=0)
         projection = least_squares(sample - centre, context - centre, len(sample) / len(centre))
-        projection.diagonal().add_(len(rows) / (len(rows) + FADE) if FADE else 0)
+        projection.diagonal().add_(len(rows) / (len(rows) + PLENTY_OF_LABELS))
         rows, sample = (normalize((x - centre) @ projection) for x in (rows, sample))
         grams, sums = _normal_equations(folds, rows, folds.cost, RIDGE)
         weights, others = torch.linalg.solve(grams, sums), pad(sample, (0, 1), value=1)
@@ -50,12 +50,12 @@ class Guesser:
 
     def __call__(self, starts: Tensor) -> Tensor:
         """Rough probabilities in half precision, of shape ``[num_nodes, num_copies, classes]``."""
-        copies, _, classes = self.weights.shape
+        (copies, _, classes), multi_label = self.weights.shape, self.folds.labels.multi_label
         guesses = starts.new_empty(len(starts), copies, classes, dtype=torch.half)
         for rows in row_blocks(len(starts), max(copies * classes, starts.size(1))):
             x = normalize((starts[rows].float() - self.centre) @ self.projection)
             scores = (pad(x, (0, 1), value=1) @ self.weights).transpose(0, 1)
-            guesses[rows] = scores.clamp(0, 1) if self.folds.labels.multi_label else scores.softmax(2)
+            guesses[rows] = scores.clamp(0, 1) if multi_label else scores.softmax(dim=2)
         return guesses
 
 
@@ -79,7 +79,9 @@ def _reweighted(folds: Folds, rows: Tensor, sample: Tensor) -> Folds:
     return replace(folds, weight=weight / weight.mean())
 
 
-def _normal_equations(folds: Folds, rows: Tensor, costs: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
+def _normal_equations(
+    folds: Folds, rows: Tensor, costs: Tensor, ridge: float
+) -> tuple[Tensor, Tensor]:
     parts = []
     for unseen in ~folds.seen:
         x = pad(rows[unseen], (0, 1), value=1)

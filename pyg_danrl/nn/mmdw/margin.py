@@ -9,20 +9,21 @@ from pyg_danrl.ops.matrix import inverse
 BIAS_MARGIN = 0.2  # The lead that the bias gives a labelled node's own label.
 BIAS_STEPS = 30
 USUAL_FACTOR = 2.5  # From scores to logits. Few validation labels leave it about there.
-LOSS = "ovr"
 
 
 def slack(scores: Tensor, truth: Tensor, multi_label: bool) -> Tensor:
-    """Each row's squared hinge loss, for each class against the rest."""
-    if LOSS == "ww" and not multi_label:
-        own = (scores * truth).sum(1, keepdim=True)
-        return ((2 + scores - own).relu().square() * (1 - truth)).sum(1) / 2
-    return (1 - (2 * truth - 1) * scores).relu().square().sum(dim=1)
+    """Each row's squared hinge loss: its class must lead each other one by 2. With several labels
+    a node, each score must lie beyond 1 or -1."""
+    if multi_label:
+        return (1 - (2 * truth - 1) * scores).relu().square().sum(dim=1)
+    own = (scores * truth).sum(dim=1, keepdim=True)
+    return ((2 + scores - own).relu().square() * (1 - truth)).sum(dim=1) / 2
 
 
 def margin_bias(scores: Tensor, truth: Tensor, weight: Tensor, multi_label: bool) -> Tensor:
     """The paper's bias ``Σ_j α_j (w_label - w_j)``: it moves the support vectors to their side."""
-    bias, rows = scores.new_zeros(len(scores), weight.size(1)), torch.arange(len(scores)).to(truth.device)
+    bias = scores.new_zeros(len(scores), weight.size(1))
+    rows = torch.arange(len(scores), device=scores.device)
     for _ in range(BIAS_STEPS):
         now, own = scores[rows] + bias[rows] @ weight.T, truth[rows]
         if multi_label:

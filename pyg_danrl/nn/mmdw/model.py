@@ -12,21 +12,20 @@ from pyg_danrl.checks import check_integer, check_options, require_finite
 from pyg_danrl.data.reader import read_graph
 from pyg_danrl.data.tensors import Device
 from pyg_danrl.data.unseen import Unseen
-from pyg_danrl.inputs.edges import merged
-from pyg_danrl.inputs.propagation import HOP_WIDTH, gather, own_block, step_names
+from pyg_danrl.inputs.propagation import gather, step_names
 from pyg_danrl.inputs.start import SAMPLE_SIZE, mapped
 from pyg_danrl.nn.base import keywords
 from pyg_danrl.nn.embedding import adam
 from pyg_danrl.nn.mmdw.base import MaxMarginModel, empty_classifier
-from pyg_danrl.nn.mmdw.encoder import Batch, MarginEncoder
-from pyg_danrl.nn.mmdw.folds import NUM_FOLDS, Folds
+from pyg_danrl.nn.mmdw.batches import Batches, neighbor_width
+from pyg_danrl.nn.mmdw.encoder import MarginEncoder
+from pyg_danrl.nn.mmdw.folds import Folds
 from pyg_danrl.nn.mmdw.guesses import GUESSES_WORTH, Guesser
 from pyg_danrl.nn.mmdw.margin import calibration_factor, margin_bias, slack
 from pyg_danrl.nn.mmdw.paper import PaperMMDW
-from pyg_danrl.nn.mmdw.votes import MESSAGE_CLASSES, Votes, prior_weights
+from pyg_danrl.nn.mmdw.votes import Votes, prior_weights
 from pyg_danrl.nn.propagated import PropagatedModel
 from pyg_danrl.ops.linalg import least_squares, nearest_rotation
-from pyg_danrl.ops.matrix import Sparse
 from pyg_danrl.ops.modes import plain_mode, seeded
 from pyg_danrl.ops.svm import margin
 from pyg_danrl.ops.walks import WalkSampler
@@ -37,11 +36,9 @@ LABELS_PER_STEP = 36  # A round takes one step for so many labels,
 FEWEST_STEPS, MOST_STEPS = 10, 200  # within these limits.
 LABELS_PER_BATCH = 256
 WALKS_PER_BATCH = 64
-NUM_NEIGHBORS = 8  # Of each node, that the network reads one by one.
 LEARNING_RATE = 0.01
 STIFFNESS = 10.0  # Of the encoder beside the SVM, so that few labels leave it near its start.
-FW = 0.25
-W0 = 0.6
+FIRST_WEIGHT = 0.6  # Of the SVM on a class's vector, at which a sure vote meets the margin.
 
 
 class MMDW(MaxMarginModel, PropagatedModel):
@@ -63,7 +60,7 @@ class MMDW(MaxMarginModel, PropagatedModel):
         rank: The number of feature components, by default 1.5 ``embedding_dim``.
         smoothing: The probability that the features' smoothing takes another step.
         hidden_channels: The width of the encoder's hidden layers.
-        dropout: The share of its inputs that a step hides.
+        dropout: The share of its inputs and hidden units that a step hides.
         t: The number of powers of P that M averages, and of steps in a walk.
         lam: The paper's λ, the weight of the regulariser on Y.
         C: The SVM's cost of slack.
@@ -202,7 +199,7 @@ class MMDW(MaxMarginModel, PropagatedModel):
         """How much each kind of vote counts in the embeddings, on average over the nodes."""
         self._require_training()
         with plain_mode():
-            weights = self.encoder.vote_weights(self._batch(self._sample_nodes))
+            weights = self.encoder.vote_weights(self._batches[self._sample_nodes])
         return dict(zip(self._prior, (self.options["eta"] * weights).tolist(), strict=True))
 
     def _begin(self, start: Tensor) -> None:
@@ -216,15 +213,14 @@ class MMDW(MaxMarginModel, PropagatedModel):
             x = self._starts[self.labels.nodes].float() - self._starts[nodes].float().mean(dim=0)
             means = normalize(self._folds.truth.T @ x)
             self.encoder.class_vectors.copy_(normalize(nearest_rotation(means)))
-            self.encoder.prior.copy_(self._votes.stacking_weights(self._folds, self.encoder.prior.float()))
+            prior = self.encoder.prior
+            prior.copy_(self._batches.votes.stacking_weights(self._folds, prior.float()))
         self.reset_parameters()
 
     def _build_layers(self) -> None:
         dim, count, widths = self.embedding_dim, len(self.classes), self.widths
-        neighbor_width = min(widths[own_block(widths)], HOP_WIDTH) + widths["log degrees"]
-        neighbor_width += min(count, MESSAGE_CLASSES)
-        prior = list(self._prior.values())
-        self.encoder = MarginEncoder(sum(widths.values()), neighbor_width, prior, count, self.options)
+        sizes = sum(widths.values()), neighbor_width(widths, count)
+        self.encoder = MarginEncoder(*sizes, list(self._prior.values()), count, self.options)
         self.context = torch.nn.Linear(dim, dim)
         self.classifier = empty_classifier(dim, count)
         self.register_buffer("untrained_weight", torch.zeros(count, dim))
@@ -233,26 +229,28 @@ class MMDW(MaxMarginModel, PropagatedModel):
         self.guesser = None
         if self.labels:
             folds = Folds.deal(self.labels, self.inputs.holdout.seed)
-            self.guesser = Guesser.fit(folds, self._starts[self.labels.nodes].float(), *self._walk_means())
+            rows = self._starts[self.labels.nodes].float()
+            self.guesser = Guesser.fit(folds, rows, *self._walk_means())
 
     def _start_classifier(self) -> None:
         """It first reads the votes off the class vectors. At ``eta=0`` there are none to read."""
         truth, eta = self._folds.truth, self.options["eta"]
         if eta:
-            self.weight.copy_(W0 / eta * self.encoder.class_vectors)
+            self.weight.copy_(FIRST_WEIGHT / eta * self.encoder.class_vectors)
         else:
             x = self._starts[self._folds.labels.nodes].float()
             self.weight.copy_(least_squares(x - x.mean(dim=0), 2 * truth, 1 / self.options["C"]).T)
         self.classifier.bias.fill_(-1)
         if self._folds.labels.multi_label or not eta:
-            mean = self.encoder(self._batch(self._sample_nodes)).mean(dim=0)
+            mean = self.encoder(self._batches[self._sample_nodes]).mean(dim=0)
             self.classifier.bias.copy_(2 * truth.mean(dim=0) - 1 - self.weight @ mean)
 
     def _move_support_vectors(self) -> None:
         """The encoder is not shown a node's own label, so the paper's bias brings it in."""
         self.bias = self._starts.new_zeros(len(self.labelled), self.embedding_dim)
         if self.labels and self.options["eta"] and self._is_trained:
-            for places in torch.arange(len(self.bias), device=self.bias.device).split(self.block_rows):
+            everyone = torch.arange(len(self.bias), device=self.bias.device)
+            for places in everyone.split(self.block_rows):
                 scores, truth = self._held_out_scores(places), self._folds.truth[places]
                 bias = margin_bias(scores, truth, self.weight.float(), self.labels.multi_label)
                 self.bias[places] = bias.half()
@@ -261,32 +259,16 @@ class MMDW(MaxMarginModel, PropagatedModel):
     def _encode(self, nodes: Tensor) -> Tensor:
         if self.labels is None:
             return self.encoder.starts(gather(self._blocks, nodes))
-        z, places = self.encoder(self._batch(nodes)), self._label_places[nodes]
+        z, places = self.encoder(self._batches[nodes]), self._label_places[nodes]
         return z + self.bias[places].to(z.dtype) * (places >= 0)[:, None]
 
     def _encode_unseen(self, unseen: Unseen) -> Tensor:
         rows = torch.cat(list(self.inputs.extend(self.graph, self._blocks, unseen).values()), dim=1)
         if self.guesser is None:
             return self.encoder.starts(rows)
-        n = self.num_nodes
-        steps = self.inputs.unseen_steps(self.graph, unseen)
-        steps = {name: replace(s.filter(s.col < n), num_cols=n) for name, s in steps.items()}
-        edges, degree = merged(list(steps.values())), self._derive("degree", self._edges.row_sums)
         guesses = self.guesser(self.encoder.starts(rows))[:, -1]
-        votes = self._votes.of_unseen(guesses, edges, steps, degree)
-        everyone = torch.arange(len(rows), device=rows.device)
-        return self.encoder(Batch(rows, votes, *self._neighbors(edges, everyone, torch.full_like(everyone, NUM_FOLDS))))
-
-    def _batch(self, nodes: Tensor) -> Batch:
-        neighbors = self._neighbors(self._edges, nodes, self._votes.copy[nodes])
-        return Batch(gather(self._blocks, nodes), self._votes.received[nodes], *neighbors)
-
-    def _neighbors(self, edges: Sparse, rows: Tensor, copy: Tensor) -> tuple[Tensor, Tensor]:
-        """The features, degrees and label counts of a few neighbours each, and their shares."""
-        nodes, blocks = edges.spaced_columns(rows, NUM_NEIGHBORS), self._blocks
-        parts = [blocks[own_block(blocks)][:, :HOP_WIDTH][nodes], blocks["log degrees"][nodes]]
-        parts.append(self._votes.counts[nodes, copy[:, None]])
-        return torch.cat(parts, dim=2), normalize((nodes >= 0).float(), p=1)
+        steps = self.inputs.unseen_steps(self.graph, unseen)
+        return self.encoder(self._batches.of_unseen(rows, guesses, steps))
 
     def _make_sampler(self) -> WalkSampler:
         options = self.options
@@ -308,7 +290,7 @@ class MMDW(MaxMarginModel, PropagatedModel):
         folds, train = self._folds, self._folds.training_places
         if len(train) > LABELS_PER_BATCH:
             train = train[torch.randint(len(train), (LABELS_PER_BATCH,), device=train.device)]
-        batch = self._batch(torch.cat([folds.labels.nodes[train], others]))
+        batch = self._batches[torch.cat([folds.labels.nodes[train], others])]
         z, count = self.encoder(batch, drop=self.training), len(folds.weight)
         scores, multi_label = self.classifier(z), folds.labels.multi_label
         losses = slack(scores[: len(train)], folds.truth[train], multi_label) * folds.cost[train]
@@ -322,17 +304,18 @@ class MMDW(MaxMarginModel, PropagatedModel):
         return z[len(train) :], {"svm": svm, "hinge": hinge}
 
     def _loss_weights(self) -> dict[str, float]:
-        return {"factorization": FW, "svm": 1.0, "hinge": self.options["C"]}
+        return {"factorization": 0.25, "svm": 1.0, "hinge": self.options["C"]}
 
     def _held_out_scores(self, places: Tensor) -> Tensor:
         """Those of the labelled nodes at these places, without their bias."""
         nodes = self._folds.labels.nodes[places]
-        return self.classifier(self.encoder(self._batch(nodes))).float()
+        return self.classifier(self.encoder(self._batches[nodes])).float()
 
     def _margin(self) -> dict[str, Tensor]:
         if self.labels is None:
             return {}
-        places = torch.arange(0, len(self.bias), len(self.bias) // SAMPLE_SIZE + 1).to(self.bias.device)
+        count = len(self.bias)
+        places = torch.arange(0, count, count // SAMPLE_SIZE + 1, device=self.bias.device)
         scores, truth = self._held_out_scores(places), self._folds.truth[places]
         lead = scores * (2 * truth - 1) if self.labels.multi_label else margin(scores, truth)
         return {"margin": lead.mean()}
@@ -368,17 +351,15 @@ class MMDW(MaxMarginModel, PropagatedModel):
     def _sample_nodes(self) -> Tensor:
         def draw() -> Tensor:
             generator = torch.Generator().manual_seed(self.inputs.holdout.seed)
-            return torch.randperm(self.num_nodes, generator=generator)[:SAMPLE_SIZE].to(self.graph.device)
+            order = torch.randperm(self.num_nodes, generator=generator)
+            return order[:SAMPLE_SIZE].to(self.graph.device, copy=True)
 
         return self._derive("sample", draw)
 
     @property
-    def _edges(self) -> Sparse:
-        return self._derive("edges", lambda: self.inputs.edges(self.graph))
-
-    @property
     def _starts(self) -> Tensor:
-        return self._derive("starts", lambda: mapped(self._blocks, self.encoder.start.float(), torch.half))
+        start = self.encoder.start
+        return self._derive("starts", lambda: mapped(self._blocks, start.float(), torch.half))
 
     @property
     def _folds(self) -> Folds:
@@ -397,10 +378,11 @@ class MMDW(MaxMarginModel, PropagatedModel):
         return self._derive("places", find)
 
     @property
-    def _votes(self) -> Votes:
-        def cast() -> Votes:
+    def _batches(self) -> Batches:
+        def cast_votes() -> Batches:
             assert self.guesser is not None
-            guesses = self.guesser(self._starts)
-            return Votes.cast(self._folds, guesses, self._edges, self.inputs.steps(self.graph))
+            edges, steps = self.inputs.edges(self.graph), self.inputs.steps(self.graph)
+            votes = Votes.cast(self._folds, self.guesser(self._starts), edges, steps)
+            return Batches(self._blocks, edges, votes)
 
-        return self._derive("votes", cast)
+        return self._derive("batches", cast_votes)

@@ -19,9 +19,8 @@ FAR_BOOST = 30.0  # Labels from far away arrive weak, and are all that some node
 MESSAGE_CLASSES = 32  # The network reads the neighbours' counts of at most so many.
 PRIOR = {"own guess": 1.0, "guesses nearby": 1.0, "labels further away": 0.6}
 VOTE_SCALE = 3.0  # The size of a sure vote, beside a start of length 1.
-STACKING_RIDGE = 5.0
-STACKING_ENTRIES = 2**23
-NBV = 2.0
+STACKING_RIDGE = 5.0  # The prior is worth about ten labels.
+STACKING_ENTRIES = 2**23  # Votes that decide the weights, which bounds the cost.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,7 @@ class Votes:
 
         shown = guesses.new_zeros(guesses[:, :, :MESSAGE_CLASSES].shape)
         shown[nodes] = (folds.seen.T[:, :, None] * folds.truth[:, None, :MESSAGE_CLASSES]).half()
-        counts = _receive(edges.scale(NBV * (edges.row_sums() + 1).rsqrt()), shown)
+        counts = _receive(edges.scale(2 * (edges.row_sums() + 1).rsqrt()), shown)
         copy = nodes.new_full((len(guesses),), NUM_FOLDS).index_copy_(0, nodes, folds.fold)
         return cls(_shares(received), sent, counts, copy)
 
@@ -75,7 +74,8 @@ class Votes:
 
 def prior_weights(steps: list[str]) -> dict[str, float]:
     """Each kind of vote by name, and how much it counts before training."""
-    return PRIOR | {f"labels via {step}{hops}": 0.0 for step in steps for hops in ("", ", two hops")}
+    names = [f"labels via {step}{hops}" for step in steps for hops in ("", ", two hops")]
+    return PRIOR | dict.fromkeys(names, 0.0)
 
 
 def _ways(edges: Sparse, steps: dict[str, Sparse], degree: Tensor) -> list[Sparse]:

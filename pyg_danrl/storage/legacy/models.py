@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import normalize
 from torch_geometric.data import Data
 
 from pyg_danrl.checks import check_options
@@ -79,7 +79,7 @@ def _mmdw(old: OldFile) -> MMDW:
     eta, encoder = model.options["eta"], model.encoder
     if model.labels and eta:  # The votes make up for what the start lacks.
         nodes = torch.randperm(len(z))[:SAMPLE_SIZE]
-        votes = model._votes.received[nodes].float().mT @ encoder.prior
+        votes = model._batches.votes.received[nodes].float().mT @ encoder.prior
         lack = z[nodes].float() - model._starts[nodes]
         encoder.class_vectors.copy_(least_squares(eta * votes, lack, RIDGE))
     if model.labels and svm is not None:
