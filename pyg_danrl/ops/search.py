@@ -97,7 +97,9 @@ class InvertedFile:
         """As ``top_k(queries, keys, k)``, among each query's nearest cells."""
         if len(self.centroids) <= probes:
             return top_k(queries, keys.to(queries), k)
-        probed = (queries @ self.centroids.T).topk(probes).indices
+        # Of equal centroids, only one has keys.
+        empty = self.cell.bincount(minlength=len(self.centroids)) == 0
+        probed = (queries @ self.centroids.T).masked_fill_(empty, -torch.inf).topk(probes).indices
         scores = queries.new_full((probed.numel(), k), -torch.inf)
         found = torch.full_like(scores, -1, dtype=torch.long)
         visitors = _groups(probed.flatten(), len(self.centroids))

@@ -47,6 +47,10 @@ class Candidates:
         found = [similar, self._popular(barred, count // 2)]
         for reach, pages in self._reaches(sources):
             found.append(reach.best(pages * count, self.factors, barred)[1])
+        if similar.size(1):  # A source with few edges has only these to go by.
+            alike = Reach.of_rows(Sparse.from_lists(similar, len(self.factors)))
+            linked = alike.follow(self.signals.step, self.signals.damping(0))
+            found.append(linked.best(count, self.factors, barred)[1])
         return barred.without(torch.cat(found, dim=1))
 
     def _reaches(self, sources: Sources) -> Iterator[tuple[Reach, int]]:
