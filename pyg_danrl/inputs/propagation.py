@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self, TypeAlias
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -17,14 +17,14 @@ from pyg_danrl.inputs.structure import eigenvectors, random_rows
 from pyg_danrl.ops.linalg import nearest_rotation
 from pyg_danrl.ops.matrix import Sparse, inverse, row_blocks
 
-Blocks: TypeAlias = dict[str, Tensor]  # Each has a row for each node, in half precision.
+type Blocks = dict[str, Tensor]  # Each has a row for each node, in half precision.
 
 HIDDEN_SHARE = 0.15  # More would make training's graph unlike the whole one,
 MOST_HIDDEN = 40_000  # and more edges than this teach nothing new.
 SPARSE_DEGREE = 16  # Below this mean degree, hiding so many can cut a graph into pieces.
 SMOOTHING_STEPS = 7  # Further steps change a smoothed row little.
 PROJECTION_STEPS = 3
-STRUCTURE_STEPS, STRUCTURE_REACH = 3, 0.7  # They also carry the structure to new nodes.
+STRUCTURE_STEPS, STRUCTURE_REACH = 2, 0.9  # They also carry the structure to new nodes.
 HOP_WIDTH = 32  # Single hops keep only the leading components, or they crowd out the rest.
 HOP_COLUMNS = 192  # All relations share these, so that the inputs stay narrow.
 SPECTRUM_ENTRIES = 2**25  # Nodes times eigenvectors, which bounds their cost.

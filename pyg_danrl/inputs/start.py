@@ -15,8 +15,9 @@ SAMPLE_SIZE = 2048  # Nodes that stand for all in a decomposition.
 NUM_EDGES = 512  # Hidden edges that weigh the blocks,
 NUM_STEPS = 25  # in so many steps of Adam.
 NODES_PER_NEGATIVE = 128  # The larger the graph, the more nodes a true neighbour must outrank.
+FEW_PAIRS = 16  # Too few to show that the edges say nothing.
 # What says nothing of the links may say all about the classes, so no share falls below these.
-FLOORS = {"features": 0.2, "structure": 0.3, "random projection": 0.02}
+FLOORS = {"features": 0.2, "structure": 0.4, "random projection": 0.02}
 USUAL_FLOOR = 0.01
 
 
@@ -117,5 +118,6 @@ def _best_shares(sources: list[Tensor], targets: list[Tensor], negatives: list[T
             (losses.sum() + logits.square().sum() / 4).backward()
             optimizer.step()
     # They count as far as they beat chance. On a ring or a random graph, no mix does.
-    gain = (math.log(unlinked.size(2) + 1) - losses.detach().mean()).nan_to_num(0).clamp(0, 1)
+    gains = math.log(unlinked.size(2) + 1) - losses.detach()
+    gain = ((gains.sum() + FEW_PAIRS) / (len(gains) + FEW_PAIRS)).clamp(0, 1) * (len(gains) > 0)
     return gain * logits.detach()[:-1].softmax(dim=0)

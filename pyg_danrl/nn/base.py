@@ -40,6 +40,8 @@ class Model(torch.nn.Module):
         "retired_options",
     )
 
+    _cache: tuple[list[Tensor], dict[str, Any]]  # The weights, and the results that they give.
+
     def __init__(self, graph: Graph, options: dict[str, Any]) -> None:
         super().__init__()
         self.graph, self.options = graph, options
@@ -144,7 +146,7 @@ class Model(torch.nn.Module):
         return results
 
     def _forget_results(self) -> None:
-        self._cache: tuple[list[Tensor], dict[str, Any]] = [], {}
+        self._cache = [], {}
 
     def _forget(self) -> None:
         """Drop the results, and all that was derived from the state."""

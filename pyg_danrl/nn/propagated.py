@@ -17,6 +17,7 @@ class PropagatedModel(EmbeddingModel):
     """A model whose encoder reads ``Inputs``, and so can follow a changing graph."""
 
     state_names = (*EmbeddingModel.state_names, "inputs", "widths", "set_up_size")
+    inputs: Inputs
 
     def _set_up(self, graph: Graph, previous: Tensor | None = None) -> Tensor:
         """Find the inputs of a graph, and return the encoder's start.

@@ -46,9 +46,10 @@ def test_the_losses_are_their_formulas(data):
         "ikc,k->ic", model._batches.votes.received[walks[:, 0]].double(), encoder.prior
     )
     confidence, guess = (3 * votes).softmax(dim=1).max(dim=1)
+    moved = model.weight - 0.6 / 0.5 * encoder.class_vectors
     expected = {
         "factorization": misfit + 0.4 / 2 * model.context.weight.square().sum() / 8,
-        "svm": (model.weight.square().sum() / 2 + 10 * encoder.penalty()) / 100,
+        "svm": (moved.square().sum() / 2 + 20 * encoder.penalty()) / 100,
         "hinge": (squared_hinge(train, data.y[train]) * folds.cost[train]).mean()
         + 1.5 * (squared_hinge(walks[:, 0], guess) * confidence**2).mean(),
     }
@@ -79,7 +80,8 @@ def test_the_input_weights_follow_the_evidence():
     for homophily in (0.9, 0.0):
         data = planted_graph(1500, num_classes=2, homophily=homophily, num_features=4, signal=0)
         data.train_mask = torch.arange(1500) < 1000
-        weights.append(MMDW(data, 8).fit().input_weights["labels via edges"])
+        found = MMDW(data, 8).fit().input_weights
+        weights.append(found["labels via edges"] + found["guesses nearby"])
     assert weights[0] > 0 > weights[1]
 
 
@@ -115,11 +117,11 @@ def test_it_can_be_fine_tuned_through_its_scores(hard):
 
 
 def test_the_encoder_is_not_shown_a_nodes_own_label(hard):
-    """Random labels cannot be predicted before training, and are recalled by the bias after."""
+    """No vote can tell a random label, and the bias recalls it all the same."""
     hard.y = hard.y[torch.randperm(900)]
     model = MMDW(hard, 16)
-    untrained = model.classifier(model(hard.train_mask)).argmax(dim=1)
-    assert (untrained == hard.y[:300]).float().mean() < 0.3
+    votes = model._batches[torch.arange(300)].votes
+    assert (votes.argmax(dim=2) == hard.y[:300, None]).float().mean(dim=0).max() < 0.27
     assert torch.equal(model.fit().predict(hard.train_mask), hard.y[:300])
 
 

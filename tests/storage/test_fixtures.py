@@ -51,8 +51,8 @@ def assert_gives(model, expected):
         "predicted": lambda: model.predict().tolist(),
         "classes": lambda: model.classes.tolist(),
         "history": lambda: model.history,
-        "trials": lambda: model.trials,
-        "settings": lambda: model.settings,
+        "trials": lambda: getattr(model, "trials", []),
+        "settings": lambda: getattr(model, "settings", {}),
         "edge_index": lambda: model.graph.edges()[0].tolist(),
         "edge_weight": lambda: model.graph.edges()[1].tolist(),
         "x": lambda: model.graph.x.to_dense().tolist(),
@@ -63,11 +63,23 @@ def assert_gives(model, expected):
             assert read() == expected[key], key
 
 
+def recovered_features(model):
+    """The file holds only their components. These are few and dense, so they can be undone."""
+    basis, components = model.inputs.basis, model.inputs.features.float()
+    along = components @ basis.centre
+    length = (along.square() + 1 - basis.centre.square().sum()).sqrt() - along
+    rows = (length[:, None] * components + basis.centre) @ basis.directions.float().pinverse()
+    quantiles = basis.scaler.quantiles.float()
+    places = torch.special.ndtr(rows[:, :-1] / rows[:, -1:]) * (quantiles.size(1) - 1)
+    return quantiles.T.gather(0, places.round().long())
+
+
 def with_a_twin_of_node_0(model):
     """The model's graph with one more node, and that node's features and edges."""
     n, x = model.num_nodes, model.graph.x and model.graph.x.to_dense().float()
-    if x is None and model.num_features:  # The file holds only their components.
-        x = torch.ones(n, model.num_features)
+    if x is None and model.num_features:
+        is_ranker = model.kind == "LinkPredictor"
+        x = torch.ones(n, model.num_features) if is_ranker else recovered_features(model)
     edge_index, weight = model.graph.edges()
     own = edge_index[0] == 0
     new = edge_index[:, own] + torch.tensor([[n], [0]])
@@ -113,7 +125,8 @@ def test_a_file_goes_on_to_embed_train_and_update_in_its_space(name):
     grown, unseen = with_a_twin_of_node_0(model)
     twin = model.embed(*unseen)
     assert cosine_similarity(twin, z[:1]) > 0.7
-    assert 0.6 < twin.norm() / z[0].norm() < 1.5
+    # Without a temperature, 0.1's embeddings had any length. Today's all have length 1.
+    assert 0.6 < twin.norm() / z[0].norm() < 1.5 or "no_temperature" in name
     assert len(model.fit(1).history) == steps + 1
     for each in (load(name), model):
         now = each.update(grown).embeddings()[:-1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,7 +38,7 @@ class Encoder(torch.nn.Module):
     def reset_parameters(self) -> None:
         for parameter in self.parameters():
             parameter.zero_()
-        for number, layer in enumerate(list(self.layers)[:-1]):
+        for number, layer in enumerate(self._hidden_layers):
             # The inputs are a few blocks of unit rows, not columns of unit variance.
             layer.weight.normal_(std=(layer.in_features if number else len(self.widths)) ** -0.5)
 
@@ -50,7 +51,7 @@ class Encoder(torch.nn.Module):
             z = z.addcmul(gate, block @ weight)
         if self.layers:
             hidden = inputs.to(self.start.dtype)
-            for layer in list(self.layers)[:-1]:
+            for layer in self._hidden_layers:
                 hidden = getattr(functional, self.activation)(layer(hidden))
             z = z.add(self.layers[-1](hidden), alpha=LAYER_SPEED)
         # A node of which nothing is known gets no direction at all.
@@ -58,9 +59,13 @@ class Encoder(torch.nn.Module):
 
     def penalty(self) -> Tensor:
         """Half the squared size of the changes."""
-        changes = [layer.weight for layer in (self.change, *list(self.layers)[-1:])]
+        changes: list[Any] = [layer.weight for layer in (self.change, *list(self.layers)[-1:])]
         changes += [parameter / 10 for parameter in self.gates.parameters()]
         return torch.stack([change.square().sum() for change in changes]).sum() / 2
+
+    @property
+    def _hidden_layers(self) -> list[Any]:
+        return list(self.layers)[:-1]
 
     def drift(self, inputs: Tensor, z: Tensor) -> Tensor:
         """The mean squared distance of the embeddings ``z`` of ``inputs`` from their start."""

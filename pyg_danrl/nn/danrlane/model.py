@@ -1,6 +1,5 @@
 """DANRL-ANE: embeddings from edges and attributes, without labels."""
 
-import copy
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -236,13 +235,14 @@ class DANRLANE(PropagatedModel):
         crossings = is_hidden.long() + is_validation
         skip_gram, first_order = self._walk_losses(z, walks, crossings, negatives, self.log_scale)
         error = self.decoder(on_batch) - self._rows_of_r(batch).to(z.dtype)
-        scarcity = (PLENTY_OF_EDGES / max(self._hidden_edges.size(1), 300)) ** 2
+        scarcity = (PLENTY_OF_EDGES / max(self._hidden_edges.size(1), 150)) ** 2
         drift = self.encoder.drift(inputs[-len(batch) :], on_batch)
         return {
             "skip_gram": skip_gram,
             "autoencoder": error.square().sum(dim=1).mean(),
             "first_order": first_order,
-            "regularizer": scarcity * self.encoder.penalty() + self._drift_weight * drift,
+            "regularizer": scarcity * self.encoder.penalty()
+            + self._drift_weight * max(scarcity, 1) ** 0.5 * drift,
         }
 
     def _walk_losses(
@@ -268,7 +268,7 @@ class DANRLANE(PropagatedModel):
         return self._view[own_block(self.widths)][nodes]
 
     def _roles(self, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """Whether each edge is hidden, and whether it is one of the validation edges among those."""
+        """Whether each edge is hidden, and whether it is one of those that validate."""
         holdout = self.inputs.holdout
         hashes = pair_hash(source, target, holdout.seed)
         return hashes < holdout.share, hashes < VALIDATION_SHARE * holdout.share
@@ -283,7 +283,8 @@ class DANRLANE(PropagatedModel):
         most = most if steps is None else steps
         optimizer, records = adam(self.parameters(), lr), []
         best_score = ranks.agree(validate()) if ranks else validate()
-        best_step, best = 0, copy.deepcopy(list(self.parameters()))
+        luck = 0.2 / max(int(is_validation.sum()), 1)  # A gain on a few edges proves little.
+        best_step, best = 0, [parameter.clone() for parameter in self.parameters()]
         try:
             for step in progress_bar(most, "Training", progress):
                 with torch.enable_grad():
@@ -298,10 +299,10 @@ class DANRLANE(PropagatedModel):
                 records.append({name: t.detach() for name, t in {"loss": loss, **terms}.items()})
                 if (step + 1) % CHECK_EVERY == 0 or step + 1 == most:
                     score = ranks.agree(validate()) if ranks else validate()
-                    if score > best_score:
+                    if score > best_score + luck:
                         best_score, best_step = score, step
                         best = [parameter.clone() for parameter in self.parameters()]
-                    elif steps is None and step - best_step >= max(CHECK_EVERY, most // 4):
+                    elif steps is None and step - best_step >= max(CHECK_EVERY, most // 5):
                         break
         finally:  # The losses are read only now, so that no step waits for the device.
             self.zero_grad()

@@ -106,7 +106,7 @@ class MarginEncoder(torch.nn.Module):
         self, rows: Tensor, neighbors: Tensor, shares: Tensor, drop: bool
     ) -> tuple[Tensor, Tensor]:
         messages = (shares[:, :, None] * self.message(neighbors).relu()).sum(dim=1)
-        rows = dropout((rows - self.centre) * self.scale, self.dropout, drop)
+        rows = dropout((rows - self.centre) * self.scale, self.dropout / 4, drop)
         hidden = self.first(torch.cat([rows, messages], dim=1)).relu()
         hidden = dropout(hidden, self.dropout, drop)
         output = NETWORK_SPEED * self.output(hidden + self.second(hidden).relu())

@@ -61,6 +61,11 @@ class Folds:
         return (self.is_learnable & ~self.is_validation).nonzero()[:, 0]
 
     @cached_property
+    def has_examples(self) -> Tensor:
+        """Whether training has a label of each class."""
+        return self.truth[self.training_places].any(dim=0) | self.labels.multi_label
+
+    @cached_property
     def shares(self) -> Tensor:
         """Each class's share of the nodes. Differences that chance explains are taken as none."""
         counts = self.weight @ self.truth

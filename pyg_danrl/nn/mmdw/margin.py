@@ -6,9 +6,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from pyg_danrl.ops.matrix import inverse
 
-BIAS_MARGIN = 0.2  # The lead that the bias gives a labelled node's own label.
 BIAS_STEPS = 30
-USUAL_FACTOR = 2.5  # From scores to logits. Few validation labels leave it about there.
+USUAL_FACTOR = 1.5  # From scores to logits. Few validation labels leave it about there.
 
 
 def slack(scores: Tensor, truth: Tensor, multi_label: bool) -> Tensor:
@@ -22,20 +21,22 @@ def slack(scores: Tensor, truth: Tensor, multi_label: bool) -> Tensor:
 
 def margin_bias(scores: Tensor, truth: Tensor, weight: Tensor, multi_label: bool) -> Tensor:
     """The paper's bias ``Σ_j α_j (w_label - w_j)``: it moves the support vectors to their side."""
+    leads = scores.abs() if multi_label else -scores.topk(2).values.diff()
+    lead = leads.median().clamp(min=0.1)  # Its own label comes to lead as a typical class does.
     bias = scores.new_zeros(len(scores), weight.size(1))
     rows = torch.arange(len(scores), device=scores.device)
     for _ in range(BIAS_STEPS):
         now, own = scores[rows] + bias[rows] @ weight.T, truth[rows]
         if multi_label:
-            gaps = (BIAS_MARGIN - (2 * own - 1) * now).relu()
+            gaps = (lead - (2 * own - 1) * now).relu()
             pull = (2 * own - 1) * gaps
         else:
-            gaps = (BIAS_MARGIN + now - (now * own).sum(dim=1, keepdim=True)).relu() * (1 - own)
+            gaps = (lead + now - (now * own).sum(dim=1, keepdim=True)).relu() * (1 - own)
             pull = own * gaps.sum(dim=1, keepdim=True) - gaps
         direction = pull @ weight
         step = gaps.square().sum(dim=1) * inverse(direction.square().sum(dim=1))  # Polyak's.
         bias[rows] += step[:, None] * direction
-        rows = rows[gaps.amax(dim=1) > BIAS_MARGIN / 2]
+        rows = rows[gaps.amax(dim=1) > lead / 2]
         if len(rows) == 0:
             break
     return bias
@@ -47,6 +48,8 @@ def calibration_factor(scores: Tensor, truth: Tensor, multi_label: bool) -> floa
     powers = [power / 4 for power in range(-20, 13)]
 
     def misfit(power: float) -> float:
-        return float(loss(USUAL_FACTOR * 2**power * scores, truth, reduction="sum")) + power**2
+        return float(loss(USUAL_FACTOR * 2**power * scores, truth, reduction="sum")) + 2 * abs(
+            power
+        )
 
     return USUAL_FACTOR * 2 ** min(powers, key=misfit)

@@ -37,7 +37,8 @@ FEWEST_STEPS, MOST_STEPS = 10, 200  # within these limits.
 LABELS_PER_BATCH = 256
 WALKS_PER_BATCH = 64
 LEARNING_RATE = 0.01
-STIFFNESS = 10.0  # Of the encoder beside the SVM, so that few labels leave it near its start.
+PLENTY_PER_CLASS = 20  # With fewer labels a class, it learns more slowly, or it would memorise.
+STIFFNESS = 20.0  # Of the encoder beside the SVM, so that few labels leave it near its start.
 FIRST_WEIGHT = 0.6  # Of the SVM on a class's vector, at which a sure vote meets the margin.
 
 
@@ -46,8 +47,8 @@ class MMDW(MaxMarginModel, PropagatedModel):
     Representation"](https://www.ijcai.org/Proceedings/16/Papers/547.pdf), with departures.
 
     It factorises ``M = (P + … + Pᵗ) / t`` as ``X Yᵀ`` together with an SVM on the rows of X:
-    ``L = ‖M - X Yᵀ‖² / 4 + (lam / 8) ‖Y‖² + ‖W‖² / 2 + C Σ ξ²``. An encoder computes X from a
-    node's propagated features and from the labels around it, with its own label hidden.
+    ``L = ‖M - X Yᵀ‖² / 4 + (lam / 8) ‖Y‖² + ‖W - W₀‖² / 2 + C Σ ξ²``. An encoder computes X from
+    a node's propagated features and from the labels around it, with its own label hidden.
 
     Args:
         data: A graph, with or without features. Of ``data.y``, only the training labels are read.
@@ -60,7 +61,7 @@ class MMDW(MaxMarginModel, PropagatedModel):
         rank: The number of feature components, by default 1.5 ``embedding_dim``.
         smoothing: The probability that the features' smoothing takes another step.
         hidden_channels: The width of the encoder's hidden layers.
-        dropout: The share of its inputs and hidden units that a step hides.
+        dropout: The share of its hidden units that a step hides. Of its inputs, a quarter as many.
         t: The number of powers of P that M averages, and of steps in a walk.
         lam: The paper's λ, the weight of the regulariser on Y.
         C: The SVM's cost of slack.
@@ -94,7 +95,7 @@ class MMDW(MaxMarginModel, PropagatedModel):
         rank: int | None = None,
         smoothing: float = 0.9,
         hidden_channels: int = 64,
-        dropout: float = 0.4,
+        dropout: float = 0.5,
         t: int = 8,
         lam: float = 0.1,
         C: float = 0.25,
@@ -142,11 +143,13 @@ class MMDW(MaxMarginModel, PropagatedModel):
         rounds = ROUNDS if rounds is None else rounds
         check_integer("rounds", rounds, 1)
         length = min(max(len(self.labelled) // LABELS_PER_STEP, FEWEST_STEPS), MOST_STEPS)
+        per_class = len(self.labelled) / len(self.classes) if self.labels else PLENTY_PER_CLASS
+        rate = LEARNING_RATE * min(per_class / PLENTY_PER_CLASS, 1) ** 2
         with self._at_full_precision():
-            optimizer = adam(self.parameters(), LEARNING_RATE)
+            optimizer = adam(self.parameters(), rate)
             for step in progress_bar(rounds * length, "Training", progress):
                 left = 1 - step / (rounds * length)
-                optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * left)
+                optimizer.param_groups[0]["lr"] = rate * min(1, 2 * left)
                 walks = self._sampler(torch.randint(self.num_nodes, (WALKS_PER_BATCH,)))
                 with torch.enable_grad():
                     terms = self._loss_terms(*(part.to(self.graph.device) for part in walks))
@@ -277,10 +280,8 @@ class MMDW(MaxMarginModel, PropagatedModel):
     def _loss_terms(self, pos_rw: Tensor, neg_rw: Tensor) -> dict[str, Tensor]:
         """Means, and not sums. M and Y are multiplied by the starts, which sketches their columns:
         the mean start along a walk estimates a row of M times them."""
-        if self.labels is None:
-            z, terms = self._encode(pos_rw[:, 0]), {}
-        else:
-            z, terms = self._margin_terms(pos_rw[:, 0])
+        nodes = pos_rw[:, 0]
+        z, terms = self._margin_terms(nodes) if self.labels else (self._encode(nodes), {})
         error = self.context(z) - self._starts[pos_rw[:, 1:]].to(z.dtype).mean(dim=1)
         penalty = self.options["lam"] / 2 * self.context.weight.square().sum() / self.embedding_dim
         return {"factorization": error.square().sum(dim=1).mean() + penalty} | terms
@@ -293,6 +294,7 @@ class MMDW(MaxMarginModel, PropagatedModel):
         batch = self._batches[torch.cat([folds.labels.nodes[train], others])]
         z, count = self.encoder(batch, drop=self.training), len(folds.weight)
         scores, multi_label = self.classifier(z), folds.labels.multi_label
+        scores = scores.where(folds.has_examples, scores.detach())  # Or they would only ever lose.
         losses = slack(scores[: len(train)], folds.truth[train], multi_label) * folds.cost[train]
         hinge = losses.sum() / max(len(train), 1)
         if not multi_label:  # Confident guesses count as labels.
@@ -300,7 +302,8 @@ class MMDW(MaxMarginModel, PropagatedModel):
             confidence, guess = (3 * votes).softmax(dim=1).max(dim=1)
             losses = slack(scores[len(train) :], one_hot(guess, scores.size(1)), multi_label)
             hinge = hinge + GUESSES_WORTH / count * (losses * confidence.square()).mean()
-        svm = (self.weight.square().sum() / 2 + STIFFNESS * self.encoder.penalty()) / count
+        moved = self.weight - self.untrained_weight
+        svm = (moved.square().sum() / 2 + STIFFNESS * self.encoder.penalty()) / count
         return z[len(train) :], {"svm": svm, "hinge": hinge}
 
     def _loss_weights(self) -> dict[str, float]:
@@ -341,7 +344,9 @@ class MMDW(MaxMarginModel, PropagatedModel):
 
     @property
     def _is_trained(self) -> bool:
-        return not torch.equal(self.weight, self.untrained_weight)
+        return bool(self.labels and self.history) or not torch.equal(
+            self.weight, self.untrained_weight
+        )
 
     @property
     def _prior(self) -> dict[str, float]:

@@ -74,6 +74,10 @@ def _danrlane(old: OldFile) -> DANRLANE:
 
 def _mmdw(old: OldFile) -> MMDW:
     results = old.section("carried") or mmdw_results(old)
+    if "probabilities" not in results and (eta := old.header["options"].get("eta", 1)) > 1:
+        retired = old.header.get("retired_options", {}) | {"eta": eta}  # 0.1 had another scale.
+        header = {"options": old.header["options"] | {"eta": 1.0}, "retired_options": retired}
+        old = replace(old, header=old.header | header)
     z, svm = results["embeddings"], results.pop("svm_weight", None)
     model = _imitating(MMDW, old, z)
     eta, encoder = model.options["eta"], model.encoder
@@ -81,7 +85,7 @@ def _mmdw(old: OldFile) -> MMDW:
         nodes = torch.randperm(len(z))[:SAMPLE_SIZE]
         votes = model._batches.votes.received[nodes].float().mT @ encoder.prior
         lack = z[nodes].float() - model._starts[nodes]
-        encoder.class_vectors.copy_(least_squares(eta * votes, lack, RIDGE))
+        encoder.class_vectors.copy_(least_squares(eta * votes, lack, len(nodes)))
     if model.labels and svm is not None:
         model.weight.copy_(svm)
         model.classifier.bias.fill_(-eta / 2 if model.labels.multi_label else 0)
