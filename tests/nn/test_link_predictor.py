@@ -81,6 +81,16 @@ def test_a_node_without_edges_is_placed_by_its_features(model, split):
     assert (data.y[nodes] == data.y[:20, None]).float().mean() > 0.6
 
 
+def test_a_node_without_edges_is_offered_what_similar_nodes_link_to():
+    hubs, leaves = 30, torch.arange(30, 1530)
+    kind = torch.arange(1530) % hubs
+    x = torch.randn(hubs, 16)[kind] + 0.1 * torch.randn(1530, 16)
+    x[:hubs] = torch.randn(hubs, 16)  # A hub is unlike its leaves.
+    lonely, linked = leaves[:hubs], leaves[hubs:]
+    model = fit(Data(x=x, edge_index=torch.stack([linked, kind[linked]])))
+    assert (model.recommend(lonely, k=3)[1] == kind[lonely, None]).any(dim=1).float().mean() > 0.9
+
+
 def test_an_unseen_node_is_placed_by_its_features_or_its_edges(model, split):
     x, y = split.train.x[:20], split.train.y
     edges = torch.stack([400 + torch.arange(60) % 20, torch.arange(60)])

@@ -21,7 +21,7 @@ POPULARITY_POWER = 0.4  # Divides a path's count, since popular nodes are drawn 
 
 
 class Candidates:
-    """Draws from one, two and three steps away, the nearest embeddings and the popular nodes.
+    """Draws from up to three steps away, the similar nodes and their targets, and popular nodes.
 
     ``allowed`` is a mask of the nodes that may be offered.
     """
@@ -48,9 +48,7 @@ class Candidates:
         for reach, pages in self._reaches(sources):
             found.append(reach.best(pages * count, self.factors, barred)[1])
         if similar.size(1):  # A source with few edges has only these to go by.
-            alike = Reach.of_rows(Sparse.from_lists(similar, len(self.factors)))
-            linked = alike.follow(self.signals.step, self.signals.damping(0))
-            found.append(linked.best(count, self.factors, barred)[1])
+            found.append(self._targets_of(similar).best(count, self.factors, barred)[1])
         return barred.without(torch.cat(found, dim=1))
 
     def _reaches(self, sources: Sources) -> Iterator[tuple[Reach, int]]:
@@ -72,6 +70,9 @@ class Candidates:
     def _onward(self, reach: Reach) -> Reach:
         """One step in the predicted relation, from each source's best nodes alone."""
         values, nodes = reach.best(FOLLOWED, self.signals.damping(0.5))
+        return self._targets_of(nodes, values)
+
+    def _targets_of(self, nodes: Tensor, values: Tensor | None = None) -> Reach:
         followed = Reach.of_rows(Sparse.from_lists(nodes, len(self.factors), values))
         return followed.follow(self.signals.step, self.signals.damping(0))
 
