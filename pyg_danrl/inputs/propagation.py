@@ -69,7 +69,7 @@ class Inputs:
             whole, visible_structure = eigenvectors(edges, width, holdout.seed).float(), structure
             structure = (whole @ nearest_rotation(whole.T @ structure.float())).half()
         if features is None:
-            basis = FeatureBasis.fit(graph, rank or dim * 3 // 2, visible)
+            basis = FeatureBasis.fit(graph, rank or 2 * dim, visible)
             features = components(basis, graph.x, graph.node_type)
         mean_degree = float(edges.value.sum()) / n
         found = basis, features, structure, visible_structure

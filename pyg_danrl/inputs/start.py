@@ -17,8 +17,8 @@ NUM_STEPS = 25  # in so many steps of Adam.
 NODES_PER_NEGATIVE = 128  # The larger the graph, the more nodes a true neighbour must outrank.
 FEW_PAIRS = 16  # Too few to show that the edges say nothing.
 # What says nothing of the links may say all about the classes, so no share falls below these.
-FLOORS = {"features": 0.2, "structure": 0.4, "random projection": 0.02}
-USUAL_FLOOR = 0.01
+USUAL_FLOOR, FEATURE_FLOOR = 0.005, 0.2
+SMOOTH_FLOORS = {"structure": 0.5, "random projection": 0.08}  # As far as the edges have order.
 
 
 def hidden_edges(graph: Graph, inputs: Inputs) -> Tensor:
@@ -37,7 +37,9 @@ def block_weights(graph: Graph, view: Blocks, hidden: Tensor) -> dict[str, float
     count = min(max(n // NODES_PER_NEGATIVE, 32), 1024)
     negatives = torch.randint(n, (count,), device=graph.device)
     rows = ([view[name][nodes].float() for name in names] for nodes in (*pairs, negatives))
-    floors = FLOORS | {"structure": FLOORS["structure"] * _smoothness(graph, view)}
+    smoothness = _smoothness(graph, view)
+    floors = {name: floor * smoothness for name, floor in SMOOTH_FLOORS.items()}
+    floors["features"] = FEATURE_FLOOR
     weights = {}
     for name, share in zip(names, _best_shares(*rows).tolist(), strict=True):
         emphasis = graph.settings.psi if "features" in name else 1
@@ -94,7 +96,8 @@ def _smoothness(graph: Graph, view: Blocks) -> float:
     nodes = torch.randint(graph.num_nodes, (SAMPLE_SIZE,), device=graph.device)
     neighbors = graph.adjacency.spaced_columns(nodes, 1)[:, 0]
     cosines = (view["structure"][nodes] * view["structure"][neighbors]).sum(dim=1)
-    return float(cosines[neighbors >= 0].float().nanmedian().nan_to_num(0)) ** 8
+    typical = float(cosines[neighbors >= 0].float().nanmedian().nan_to_num(0))
+    return min(max(typical - 0.8, 0) / 0.15, 1)  # Smoothing alone brings a random graph to 0.8.
 
 
 def _best_shares(sources: list[Tensor], targets: list[Tensor], negatives: list[Tensor]) -> Tensor:

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 # Adam moves every parameter at about the same speed, so these set how fast each part learns.
 GATE_SPEED = 3.0  # The few gates cannot memorise edges,
-CHANGE_SPEED = 0.3  # and the linear map and the layers can.
+CHANGE_SPEED = 0.15  # and the linear map and the layers can.
 LAYER_SPEED = 0.1
 
 

@@ -52,7 +52,7 @@ class DANRLANE(PropagatedModel):
             the repeats, and ignores the order.
         embedding_dim: The size of each embedding.
         directed: Read incoming and outgoing edges as different inputs.
-        rank: The number of feature components, by default 1.5 ``embedding_dim``.
+        rank: The number of feature components, by default twice ``embedding_dim``.
         smoothing: The probability that the features' smoothing takes another step.
         hidden_channels: The widths of the hidden layers beside the encoder's linear path.
         activation: ``"relu"``, ``"leaky_relu"``, ``"tanh"``, ``"sigmoid"`` or ``"softsign"``.
@@ -93,7 +93,7 @@ class DANRLANE(PropagatedModel):
         *,
         directed: bool = False,
         rank: int | None = None,
-        smoothing: float = 0.9,
+        smoothing: float = 0.95,
         hidden_channels: Sequence[int] = (),
         activation: str = "relu",
         walk_length: int = 3,
@@ -102,7 +102,7 @@ class DANRLANE(PropagatedModel):
         num_negative_samples: int = 1,
         p: float = 1.0,
         q: float = 1.0,
-        alpha: float = 2.0,
+        alpha: float = 4.0,
         beta: float = 4.0,
         gamma: float = 0.008,
         temperature: float = 0.1,
@@ -235,14 +235,13 @@ class DANRLANE(PropagatedModel):
         crossings = is_hidden.long() + is_validation
         skip_gram, first_order = self._walk_losses(z, walks, crossings, negatives, self.log_scale)
         error = self.decoder(on_batch) - self._rows_of_r(batch).to(z.dtype)
-        scarcity = (PLENTY_OF_EDGES / max(self._hidden_edges.size(1), 150)) ** 2
-        drift = self.encoder.drift(inputs[-len(batch) :], on_batch)
+        scarcity = PLENTY_OF_EDGES / max(self._hidden_edges.size(1), 150)
+        drift = self._drift_weight * self.encoder.drift(inputs[-len(batch) :], on_batch)
         return {
             "skip_gram": skip_gram,
             "autoencoder": error.square().sum(dim=1).mean(),
             "first_order": first_order,
-            "regularizer": scarcity * self.encoder.penalty()
-            + self._drift_weight * max(scarcity, 1) ** 0.5 * drift,
+            "regularizer": scarcity / 2 * self.encoder.penalty() + max(scarcity, 1) * drift,
         }
 
     def _walk_losses(

@@ -15,7 +15,7 @@ MESSAGE_WIDTH = 32
 # Adam moves every parameter at about the same speed, so these set how fast each part learns.
 GATE_SPEED = 5.0
 NETWORK_SPEED = 0.1
-BLOCK_SIZE = 2.0  # Of a block, as the network reads it,
+BLOCK_SIZE = 2.5  # Of a block, as the network reads it,
 NOISY_SIZE = 0.3  # and of those that tell nodes apart, by which it could memorise labels.
 
 

@@ -48,8 +48,7 @@ def calibration_factor(scores: Tensor, truth: Tensor, multi_label: bool) -> floa
     powers = [power / 4 for power in range(-20, 13)]
 
     def misfit(power: float) -> float:
-        return float(loss(USUAL_FACTOR * 2**power * scores, truth, reduction="sum")) + 2 * abs(
-            power
-        )
+        prior = 2 * min(abs(power), 1)  # It is capped, so that useless labels can overrule it.
+        return prior + float(loss(USUAL_FACTOR * 2**power * scores, truth, reduction="sum"))
 
     return USUAL_FACTOR * 2 ** min(powers, key=misfit)

@@ -58,7 +58,7 @@ class MMDW(MaxMarginModel, PropagatedModel):
         train_mask: A mask or index of the labelled nodes, by default ``data.train_mask``.
             With ``eta=0`` there need be none.
         directed: Read incoming and outgoing edges as different inputs.
-        rank: The number of feature components, by default 1.5 ``embedding_dim``.
+        rank: The number of feature components, by default twice ``embedding_dim``.
         smoothing: The probability that the features' smoothing takes another step.
         hidden_channels: The width of the encoder's hidden layers.
         dropout: The share of its hidden units that a step hides. Of its inputs, a quarter as many.
