@@ -75,7 +75,7 @@ def run_rank(rank, folder):
     dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
     check_refusals(rank)
     results, nodes = shared_fits(rank), torch.arange(N)[own_rows(N)]
-    distributed.SAMPLE_ROWS = 1000  # So that the sample leaves some nodes out.
+    distributed.SAMPLE_ROWS = 2000  # So that the sample leaves some nodes out.
     for kind in KINDS:
         data = make_graph(kind)
         x = None if data.x is None else data.x.index_select(0, nodes)

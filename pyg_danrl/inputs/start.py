@@ -15,6 +15,7 @@ SAMPLE_SIZE = 2048  # Nodes that stand for all in a decomposition.
 NUM_EDGES = 512  # Hidden edges that weigh the blocks,
 NUM_STEPS = 25  # in so many steps of Adam.
 NODES_PER_NEGATIVE = 128  # The larger the graph, the more nodes a true neighbour must outrank.
+CLEAR_GAIN = 0.2  # In nats for each edge, over chance.
 FEW_PAIRS = 16  # Too few to show that the edges say nothing.
 # What says nothing of the links may say all about the classes, so no share falls below these.
 USUAL_FLOOR, FEATURE_FLOOR = 0.005, 0.2
@@ -39,7 +40,8 @@ def block_weights(graph: Graph, view: Blocks, hidden: Tensor) -> dict[str, float
     rows = ([view[name][nodes].float() for name in names] for nodes in (*pairs, negatives))
     smoothness = _smoothness(graph, view)
     floors = {name: floor * smoothness for name, floor in SMOOTH_FLOORS.items()}
-    floors["features"] = FEATURE_FLOOR
+    if "features" in view:  # A few columns stand out with less, and with more would blur links.
+        floors["features"] = FEATURE_FLOOR * min(view["features"].size(1) / 16, 1)
     weights = {}
     for name, share in zip(names, _best_shares(*rows).tolist(), strict=True):
         emphasis = graph.settings.psi if "features" in name else 1
@@ -97,7 +99,7 @@ def _smoothness(graph: Graph, view: Blocks) -> float:
     neighbors = graph.adjacency.spaced_columns(nodes, 1)[:, 0]
     cosines = (view["structure"][nodes] * view["structure"][neighbors]).sum(dim=1)
     typical = float(cosines[neighbors >= 0].float().nanmedian().nan_to_num(0))
-    return min(max(typical - 0.8, 0) / 0.15, 1)  # Smoothing alone brings a random graph to 0.8.
+    return min(max(typical - 0.85, 0) / 0.1, 1)  # Smoothing brings even a random graph near that.
 
 
 def _best_shares(sources: list[Tensor], targets: list[Tensor], negatives: list[Tensor]) -> Tensor:
@@ -121,6 +123,6 @@ def _best_shares(sources: list[Tensor], targets: list[Tensor], negatives: list[T
             (losses.sum() + logits.square().sum() / 4).backward()
             optimizer.step()
     # They count as far as they beat chance. On a ring or a random graph, no mix does.
-    gains = math.log(unlinked.size(2) + 1) - losses.detach()
+    gains = (math.log(unlinked.size(2) + 1) - losses.detach()) / CLEAR_GAIN
     gain = ((gains.sum() + FEW_PAIRS) / (len(gains) + FEW_PAIRS)).clamp(0, 1) * (len(gains) > 0)
     return gain * logits.detach()[:-1].softmax(dim=0)

@@ -25,6 +25,6 @@ def seeded(seed: int = 0) -> Iterator[None]:
 def plain_mode() -> Iterator[None]:
     """Ordinary tensors without gradients, at full precision, and by default on the CPU."""
     # A device context slows every operation, so it is entered only to undo another.
-    on_cpu = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+    on_cpu = nullcontext() if torch.empty(0).is_cpu else torch.device("cpu")
     with torch.inference_mode(False), torch.no_grad(), without_autocast(), on_cpu:
         yield

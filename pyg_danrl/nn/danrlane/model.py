@@ -236,12 +236,13 @@ class DANRLANE(PropagatedModel):
         skip_gram, first_order = self._walk_losses(z, walks, crossings, negatives, self.log_scale)
         error = self.decoder(on_batch) - self._rows_of_r(batch).to(z.dtype)
         scarcity = PLENTY_OF_EDGES / max(self._hidden_edges.size(1), 150)
-        drift = self._drift_weight * self.encoder.drift(inputs[-len(batch) :], on_batch)
+        drift_weight = DRIFT_WEIGHT * max(scarcity, 1) ** 1.5 + DETAIL_WEIGHT * self._detail_share
+        drift = drift_weight * self.encoder.drift(inputs[-len(batch) :], on_batch)
         return {
             "skip_gram": skip_gram,
             "autoencoder": error.square().sum(dim=1).mean(),
             "first_order": first_order,
-            "regularizer": scarcity / 2 * self.encoder.penalty() + max(scarcity, 1) * drift,
+            "regularizer": scarcity / 2 * self.encoder.penalty() + drift,
         }
 
     def _walk_losses(
@@ -257,10 +258,10 @@ class DANRLANE(PropagatedModel):
         return {"skip_gram": 1.0, "autoencoder": alpha, "first_order": beta, "regularizer": gamma}
 
     @property
-    def _drift_weight(self) -> Tensor:
-        """It grows with the random projection's share of the start."""
+    def _detail_share(self) -> Tensor:
+        """The random projection's share of the start."""
         parts = dict(zip(self.widths, self.encoder.start.split(self.encoder.widths), strict=True))
-        return DRIFT_WEIGHT + DETAIL_WEIGHT * parts["random projection"].square().sum(dim=1).mean()
+        return parts["random projection"].square().sum(dim=1).mean()
 
     def _rows_of_r(self, nodes: Tensor) -> Tensor:
         """cosine(x) is U Uᵀ for the components U, so a row of U stands for a row of it."""

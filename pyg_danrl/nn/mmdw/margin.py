@@ -7,7 +7,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from pyg_danrl.ops.matrix import inverse
 
 BIAS_STEPS = 30
-USUAL_FACTOR = 1.5  # From scores to logits. Few validation labels leave it about there.
+USUAL_FACTOR = 1.2  # From scores to logits. Few validation labels leave it about there.
 
 
 def slack(scores: Tensor, truth: Tensor, multi_label: bool) -> Tensor:
