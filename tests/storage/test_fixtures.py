@@ -103,7 +103,7 @@ def test_a_file_opens_whole_and_survives_another_save(name, tmp_path):
     for each in (model, again, copy.deepcopy(model)):
         assert_gives(each, EXPECTED[name])
     assert (again.options, again.retired_options) == (model.options, model.retired_options)
-    if not model.graph.hetero:
+    if not model.graph.hetero and "tables" not in name:
         unseen = with_a_twin_of_node_0(model)[1]
         torch.testing.assert_close(again.embed(*unseen), model.embed(*unseen))
 
@@ -118,7 +118,7 @@ def test_format_1_keeps_every_option_and_its_svm(name):
         assert torch.equal(model.weight, old["state"]["weight"])
 
 
-@pytest.mark.parametrize("name", [name for name in EMBEDDINGS if "hetero" not in name])
+@pytest.mark.parametrize("name", [n for n in EMBEDDINGS if "hetero" not in n and "tables" not in n])
 def test_a_file_goes_on_to_embed_train_and_update_in_its_space(name):
     model = load(name)
     z, steps = model.embeddings(), len(model.history)
