@@ -1,6 +1,7 @@
 """Random walks and negative samples. Like Node2Vec's, they are drawn on the CPU."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -40,7 +41,8 @@ class RandomWalker:
         if torch_cluster and self.thresholds is None:
             # The kernel of torch_cluster.random_walk, which would rebuild the CSR in every call.
             random_walk = torch.ops.torch_cluster.random_walk
-            return random_walk(self.rowptr, self.col, start, num_steps, 1.0, 1.0)[0]
+            with _float32_by_default():
+                return random_walk(self.rowptr, self.col, start, num_steps, 1.0, 1.0)[0]
         walk = [start]
         for _ in range(num_steps):
             walk.append(self._step(walk[-1]))
@@ -101,3 +103,14 @@ class WalkSampler:
     def negatives(self, batch: Tensor) -> Tensor:
         shape = len(batch), self.num_negative_samples
         return torch.cat([batch[:, None], self.noise(shape[0] * shape[1]).view(shape)], dim=1)
+
+
+@contextmanager
+def _float32_by_default() -> Iterator[None]:
+    """torch-cluster draws numbers of the default type, and reads them as float32."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(default)

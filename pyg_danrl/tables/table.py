@@ -170,7 +170,9 @@ def as_text(column: pd.Series) -> pd.Series:
         cell = int(cell) if isinstance(cell, float) and cell.is_integer() else cell
         return unicodedata.normalize("NFC", str(cell)).replace("\0", "").strip()
 
-    return each_distinct(column, lambda cells: cells.fillna("").map(text).astype(object))
+    return each_distinct(
+        column, lambda cells: cells.map(text).astype(object).mask(cells.isna(), "")
+    )
 
 
 def keyword(name: Any) -> str:

@@ -86,8 +86,10 @@ def test_outliers_and_units_do_not_erase_the_features():
     train, positive, negative = split_edges(data)
 
     def scores(x):
-        z = embeddings(train.clone().update({"x": x, "num_nodes": 600}), 16)
-        return torch.tensor([link_scores(z, positive, negative).auc, probe(z, data.y)])
+        graph = train.clone().update({"x": x, "num_nodes": 600})
+        runs = [DANRLANE(graph, 16).fit().embeddings() for _ in range(4)]
+        found = [[link_scores(z, positive, negative).auc, probe(z, data.y)] for z in runs]
+        return torch.tensor(found).mean(dim=0)
 
     x, clean = data.x, scores(data.x)
     assert (clean > scores(None) + 0.1).all()

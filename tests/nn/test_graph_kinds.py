@@ -88,7 +88,8 @@ def test_a_relation_that_says_nothing_does_not_drown_one_that_does(data, form):
         edges = torch.cat([data.edge_index, noise], dim=1)
         edge_type = (torch.arange(edges.size(1)) >= data.num_edges).long()
         graph = Data(edge_index=edges, edge_type=edge_type, **nodes)
-    assert (MMDW(graph, 16).fit().predict() == data.y)[100:].float().mean() > 0.9
+    predicted = torch.stack([MMDW(graph, 16).fit().predict() for _ in range(4)])
+    assert (predicted == data.y)[:, 100:].float().mean() > 0.9
 
 
 def test_only_a_directed_model_tells_incoming_edges_from_outgoing(model_type):

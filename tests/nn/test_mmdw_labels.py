@@ -60,9 +60,12 @@ def test_the_losses_are_their_formulas(data):
 
 
 def test_the_bias_helps_and_attributes_help_more(hard):
-    without, plain = (accuracy(MMDW(without_x(hard), 8, eta=eta).fit(), hard) for eta in (0, 1))
+    def score(data, eta):
+        return sum(accuracy(MMDW(data, 8, eta=eta).fit(), hard) for _ in range(3)) / 3
+
+    without, plain = (score(without_x(hard), eta) for eta in (0, 1))
     assert plain > max(without + 0.05, propagated(hard) - 0.01)
-    assert accuracy(MMDW(hard, 8).fit(), hard) > plain + 0.05
+    assert score(hard, eta=1) > plain + 0.05
 
 
 def test_the_margin_learns_classes_that_no_line_separates():

@@ -283,7 +283,7 @@ class DANRLANE(PropagatedModel):
         most = most if steps is None else steps
         optimizer, records = adam(self.parameters(), lr), []
         best_score = ranks.agree(validate()) if ranks else validate()
-        luck = 0.2 / max(int(is_validation.sum()), 1)  # A gain on a few edges proves little.
+        luck = max(int(is_validation.sum()), 1) ** -1.3  # A gain on a few edges proves little.
         best_step, best = 0, [parameter.clone() for parameter in self.parameters()]
         try:
             for step in progress_bar(most, "Training", progress):
