@@ -114,7 +114,7 @@ def test_other_encoders_learn_too(split, activation, hidden):
 def test_without_features_it_is_as_good_as_mmdw():
     data = planted_graph(800, homophily=0.6)
     edges = Data(edge_index=data.edge_index)
-    ours, mmdw = DANRLANE(edges, 32).fit(), MMDW(edges, 32, eta=0).fit()
+    ours, mmdw = seeded(DANRLANE, edges, 32).fit(), seeded(MMDW, edges, 32, eta=0).fit()
     assert probe(ours(), data.y) > probe(mmdw(), data.y) - 0.02
 
 

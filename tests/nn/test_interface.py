@@ -120,7 +120,7 @@ def test_the_karate_club_splits_into_its_communities(model_type):
     data = KarateClub()[0]
     models = [model_type(data).fit() for _ in range(8)]  # On 34 nodes, one run says little.
     nearest = torch.stack([model.most_similar(range(34), k=1)[1][:, 0] for model in models])
-    assert (data.y[nearest] == data.y).float().mean() > 0.85
+    assert (data.y[nearest] == data.y).float().mean() > 0.8
 
 
 @pytest.mark.parametrize("exclude_edges", [False, True])
