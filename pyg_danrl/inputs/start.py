@@ -19,6 +19,7 @@ CLEAR_GAIN = 0.2  # In nats for each edge, over chance.
 FEW_PAIRS = 16  # Too few to show that the edges say nothing.
 # What says nothing of the links may say all about the classes, so no share falls below these.
 USUAL_FLOOR, FEATURE_FLOOR = 0.005, 0.2
+HOP_VARIANCE = 0.6  # Of the neighbours' means of a few features.
 SMOOTH_FLOORS = {"structure": 0.5, "random projection": 0.08}  # As far as the edges have order.
 
 
@@ -42,6 +43,7 @@ def block_weights(graph: Graph, view: Blocks, hidden: Tensor) -> dict[str, float
     floors = {name: floor * smoothness for name, floor in SMOOTH_FLOORS.items()}
     if "features" in view:  # A few columns stand out with less, and with more would blur links.
         floors["features"] = FEATURE_FLOOR * min(view["features"].size(1) / 16, 1)
+        floors |= _hop_floors(graph, view)
     weights = {}
     for name, share in zip(names, _best_shares(*rows).tolist(), strict=True):
         emphasis = graph.settings.psi if "features" in name else 1
@@ -91,6 +93,23 @@ def mapped(blocks: Blocks, start: Tensor, dtype: torch.dtype) -> Tensor:
         inputs = torch.cat([block[rows] for block in blocks.values()], dim=1)
         z[rows] = normalize(inputs.float() @ start)
     return z
+
+
+def _hop_floors(graph: Graph, view: Blocks) -> dict[str, float]:
+    """A few features that neighbours share leave room for their means, which classes often follow.
+
+    Such means are short, so without a floor the principal components would drop them.
+    """
+    rows = slice(None, None, graph.num_nodes // (16 * SAMPLE_SIZE) + 1)
+    own, names = view["features"][rows].float(), [name for name in view if " via " in name]
+    if 4 * len(names) * own.size(1) > view["random projection"].size(1):
+        return {}
+    means = [view[name][rows].float() for name in names]
+    products = ((own - own.mean(dim=0))[:, : means[0].size(1)] * means[0]).sum(dim=1)
+    if not products.sum() > 3 * products.norm():  # Three standard errors.
+        return {}
+    sizes = [float(block.square().sum(dim=1).mean()) + 0.01 for block in means]
+    return {name: HOP_VARIANCE / size for name, size in zip(names, sizes, strict=True)}
 
 
 def _smoothness(graph: Graph, view: Blocks) -> float:
