@@ -49,14 +49,11 @@ class Holdout:
         """A mask of the entries."""
         row, mask = edges.row, torch.empty_like(edges.col, dtype=torch.bool)
         for part in row_blocks(len(row), 1, 2**17):
-            mask[part] = self.hides_pairs(row[part], edges.col[part])
+            mask[part] = pair_hash(row[part], edges.col[part], self.seed) < self.share
         return mask
 
     def visible(self, edges: Sparse) -> Sparse:
         return edges.filter(~self.hides(edges))
-
-    def hides_pairs(self, source: Tensor, target: Tensor) -> Tensor:
-        return pair_hash(source, target, self.seed) < self.share
 
 
 def _scramble(numbers: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from pyg_danrl.inputs.edges import Holdout, merged, tempered
 from pyg_danrl.inputs.features import FeatureBasis, attribute_neighbors, components, has_features
 from pyg_danrl.inputs.structure import eigenvectors, random_rows
 from pyg_danrl.ops.linalg import nearest_rotation
-from pyg_danrl.ops.matrix import Sparse, inverse, row_blocks
+from pyg_danrl.ops.matrix import Sparse, averaging, row_blocks
 
 type Blocks = dict[str, Tensor]  # Each has a row for each node, in half precision.
 
@@ -163,8 +163,8 @@ class Inputs:
             leading = leading.where(has_features(leading)[:, None], structure)
         for name, step in steps.items():
             hop = f"{own} via {name}"
-            blocks[hop] = _averaging(step) @ leading
-            blocks[f"{hop}, two hops"] = _averaging(edges) @ at_columns(hop, blocks[hop])
+            blocks[hop] = averaging(step) @ leading
+            blocks[f"{hop}, two hops"] = averaging(edges) @ at_columns(hop, blocks[hop])
 
         return blocks | {"degree": root_degree, "log degrees": relative.log().half()}
 
@@ -197,10 +197,6 @@ def _all_edges(graph: Graph, units: tuple[float, ...]) -> Sparse:
 def _scaled(edges: Sparse, unit: float, graph: Graph) -> Sparse:
     """At ``eta=0``, R has no edges."""
     return tempered(edges if graph.settings.eta else edges.filter(edges.value < 0), unit)
-
-
-def _averaging(edges: Sparse) -> Sparse:
-    return edges.scale(inverse(edges.row_sums()))
 
 
 def _smooth(

@@ -283,6 +283,11 @@ def inverse(values: Tensor) -> Tensor:
     return values.reciprocal().masked_fill_(values == 0, 0)
 
 
+def averaging(edges: Sparse) -> Sparse:
+    """Rows that add up to 1, or are empty."""
+    return edges.scale(inverse(edges.row_sums()))
+
+
 def unit_rows(x: Matrix) -> Matrix:
     """Each row at length 1, or 0. Dividing by its peak first keeps the squares in range."""
     if isinstance(x, Sparse):

@@ -13,7 +13,7 @@ from pyg_danrl.nn.links.paths import Path
 from pyg_danrl.nn.links.reach import Reach
 from pyg_danrl.nn.links.steps import Step, Steps
 from pyg_danrl.nn.links.vectors import RANKS, Embeddings, Features, LowRank
-from pyg_danrl.ops.matrix import Sparse, inverse, row_blocks
+from pyg_danrl.ops.matrix import Sparse, averaging, inverse, row_blocks
 
 type Columns = dict[str, Tensor]  # Each signal by name, with a value for each pair.
 
@@ -160,7 +160,7 @@ class Signals:
 
     def _cosines(self, sources: Sources, pairs: Pairs) -> Columns:
         """Of the two ends, and of each end with the mean of the other's neighbours."""
-        mean, signals = _averaging(sources.rows[self.relation.name]), {}
+        mean, signals = averaging(sources.rows[self.relation.name]), {}
         of_sources = {"embedding": sources.z, "feature": sources.features.components.float()}
         for name, (table, means) in self._tables.items():
             own, other = of_sources[name], table.index_select(0, pairs.targets)
@@ -229,15 +229,11 @@ class Signals:
     def _tables(self) -> dict[str, tuple[Tensor, Tensor]]:
         """Each kind of unit vector, and its mean over the sources that link to each node."""
         tables = {"embedding": self.embeddings.z, "feature": self.features.components}
-        mean = _averaging(self.step.transposed)
+        mean = averaging(self.step.transposed)
         return {name: (table, mean @ table) for name, table in tables.items() if table.size(1)}
-
-
-def _averaging(edges: Sparse) -> Sparse:
-    return edges.scale(inverse(edges.row_sums()))
 
 
 def _sample_mean(edges: Sparse, rows: Tensor) -> Sparse:
     """For each of these rows, the weights of a mean over some of its columns."""
     columns = edges.spaced_columns(rows, NEIGHBOR_SAMPLE)
-    return _averaging(Sparse.from_lists(columns, edges.num_cols))
+    return averaging(Sparse.from_lists(columns, edges.num_cols))
