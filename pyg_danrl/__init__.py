@@ -5,7 +5,7 @@ from pyg_danrl.nn import DANRLANE, MMDW, LinkPredictor
 from pyg_danrl.transforms import AttributeEnhancedAdjacency, EnhancedAdjacency
 from pyg_danrl.tuning import tune
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "DANRLANE",
     "MMDW",

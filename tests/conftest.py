@@ -11,6 +11,9 @@ from pyg_danrl import DANRLANE, MMDW
 from pyg_danrl.synthetic import planted_graph
 
 multiprocessing.set_forkserver_preload(["pyg_danrl"])  # Workers and ranks then share one import.
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each core already has a process.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

@@ -15,7 +15,7 @@ from pyg_danrl.ops.search import top_k
 
 SAMPLE_ROWS = 20_000  # More rows hardly move the leading components.
 SAMPLE_ENTRIES = 2**19  # Edges of those rows, which bound the cost on dense graphs.
-EMPHASIS = 0.1  # The power of its variance by which a component is weighted.
+EMPHASIS = 0.2  # The power of its variance by which a component is weighted.
 ITERATIONS = 4  # With fewer, the later components of wide features are noisy.
 FEW_EDGES = 2  # Nodes with more need no attribute neighbours.
 NUM_NEIGHBORS = 10

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize, softplus
 from pyg_danrl.data.graph import Graph
 from pyg_danrl.inputs.propagation import Blocks, Inputs, gather
 from pyg_danrl.ops.linalg import nearest_rotation, right_singular_vectors
-from pyg_danrl.ops.matrix import Dense, row_blocks
+from pyg_danrl.ops.matrix import Dense, inverse, row_blocks
 
 SAMPLE_SIZE = 2048  # Nodes that stand for all in a decomposition.
 NUM_EDGES = 512  # Hidden edges that weigh the blocks,
@@ -17,10 +17,11 @@ NUM_STEPS = 25  # in so many steps of Adam.
 NODES_PER_NEGATIVE = 128  # The larger the graph, the more nodes a true neighbour must outrank.
 CLEAR_GAIN = 0.2  # In nats for each edge, over chance.
 FEW_PAIRS = 16  # Too few to show that the edges say nothing.
-# What says nothing of the links may say all about the classes, so no share falls below these.
-USUAL_FLOOR, FEATURE_FLOOR = 0.005, 0.2
-HOP_VARIANCE = 0.6  # Of the neighbours' means of a few features.
-SMOOTH_FLOORS = {"structure": 0.5, "random projection": 0.08}  # As far as the edges have order.
+# What says nothing of the links may say all about the classes, so these shares need no evidence.
+FEATURE_SHARE = 0.3
+STRUCTURE_SHARE = 0.5  # As far as neighbours have the same structure.
+COPIED_SHARE = 0.1  # In place of the first, if the features are few.
+LEAST_SHARE = 0.005
 
 
 def hidden_edges(graph: Graph, inputs: Inputs) -> Tensor:
@@ -39,16 +40,19 @@ def block_weights(graph: Graph, view: Blocks, hidden: Tensor) -> dict[str, float
     count = min(max(n // NODES_PER_NEGATIVE, 32), 1024)
     negatives = torch.randint(n, (count,), device=graph.device)
     rows = ([view[name][nodes].float() for name in names] for nodes in (*pairs, negatives))
-    smoothness = _smoothness(graph, view)
-    floors = {name: floor * smoothness for name, floor in SMOOTH_FLOORS.items()}
-    if "features" in view:  # A few columns stand out with less, and with more would blur links.
-        floors["features"] = FEATURE_FLOOR * min(view["features"].size(1) / 16, 1)
-        floors |= _hop_floors(graph, view)
-    weights = {}
-    for name, share in zip(names, _best_shares(*rows).tolist(), strict=True):
-        emphasis = graph.settings.psi if "features" in name else 1
-        weights[name] = emphasis * (share + max(floors.get(name, 0), USUAL_FLOOR))
-    return weights
+    shares = dict(zip(names, _best_shares(*rows).tolist(), strict=True))
+    # To a classifier the projection is noise, so only what exceeds an even share counts.
+    shares["random projection"] = 2 * max(shares["random projection"] - 1 / len(names), 0)
+    order = STRUCTURE_SHARE * _smoothness(graph, view)
+    shares["structure"] += order
+    if "features" not in view:  # Nothing else tells the nodes of a small component apart.
+        shares["random projection"] += order / 8
+    elif not _copied_blocks(view):
+        shares["features"] += FEATURE_SHARE
+    return {
+        name: (share + LEAST_SHARE) * (graph.settings.psi if "features" in name else 1)
+        for name, share in shares.items()
+    }
 
 
 def starting_map(
@@ -57,24 +61,35 @@ def starting_map(
     """The map from ``gather``'s rows to the principal components of the weighted blocks.
 
     They are turned to lie as near as they can to the ``previous`` embeddings of the first nodes.
-    The random projection has no leading components, so it is added whole.
+    The random projection has no leading components, so it is added whole. The last coordinates
+    are any copied columns, standardised.
     """
     degree, widths = blocks["degree"], [block.size(1) for block in blocks.values()]
     sample = gather(blocks, torch.randperm(len(degree), device=degree.device)[:SAMPLE_SIZE]).float()
-    roots = [0 if name == "random projection" else weights.get(name, 0) ** 0.5 for name in blocks]
-    scales = torch.cat([sample.new_full((w,), r) for w, r in zip(widths, roots, strict=True)])
-    used, start = scales.nonzero()[:, 0], sample.new_zeros(len(scales), dim)
-    axes = right_singular_vectors(Dense((sample * scales)[:, used]), dim, iterations=3)
-    start[used] = scales[used, None] * axes
-    if previous is None:
-        # The components differ widely in scale, which misleads a head that standardises them.
-        start = start @ torch.linalg.qr(torch.randn(dim, dim)).Q.to(start)
-    else:
+
+    def for_columns(values: dict[str, float]) -> Tensor:
+        parts = zip(blocks, widths, strict=True)
+        return torch.cat([sample.new_full((width,), values.get(name, 0)) for name, width in parts])
+
+    copied = for_columns(dict.fromkeys(_copied_blocks(blocks), 1)).nonzero()[:, 0]
+    start, free = sample.new_zeros(sum(widths), dim), dim - len(copied)
+    if len(copied):
+        spread = sample[:, copied].std(dim=0, correction=0)
+        size = (COPIED_SHARE / len(copied)) ** 0.5
+        start[copied, free:] = torch.diag(size * inverse(spread + 0.1 * spread.mean()))
+
+    scales = for_columns(weights | {"random projection": 0}).sqrt()
+    used = scales.nonzero()[:, 0]
+    axes = right_singular_vectors(Dense((sample * scales)[:, used]), free, iterations=3)
+    # The components differ widely in scale, which misleads a head that standardises them.
+    mixing = torch.linalg.qr(torch.randn(free, free)).Q.to(axes)
+    start[used, :free] = scales[used, None] * axes @ mixing
+    if previous is not None:
         nodes = torch.randperm(len(previous), device=previous.device)[: 16 * SAMPLE_SIZE]
         z = normalize(gather(blocks, nodes).float() @ start)
         start = start @ nearest_rotation(z.T @ previous[nodes].float())
     parts = dict(zip(blocks, start.split(widths), strict=True))
-    parts["random projection"].diagonal().fill_(weights["random projection"] ** 0.5)
+    parts["random projection"][:, :free].diagonal().fill_(weights["random projection"] ** 0.5)
     return start
 
 
@@ -95,21 +110,14 @@ def mapped(blocks: Blocks, start: Tensor, dtype: torch.dtype) -> Tensor:
     return z
 
 
-def _hop_floors(graph: Graph, view: Blocks) -> dict[str, float]:
-    """A few features that neighbours share leave room for their means, which classes often follow.
+def _copied_blocks(blocks: Blocks) -> list[str]:
+    """A few features and their neighbours' means get coordinates of their own.
 
-    Such means are short, so without a floor the principal components would drop them.
+    Among the principal components, the many columns of the structure would drown them.
     """
-    rows = slice(None, None, graph.num_nodes // (16 * SAMPLE_SIZE) + 1)
-    own, names = view["features"][rows].float(), [name for name in view if " via " in name]
-    if 4 * len(names) * own.size(1) > view["random projection"].size(1):
-        return {}
-    means = [view[name][rows].float() for name in names]
-    products = ((own - own.mean(dim=0))[:, : means[0].size(1)] * means[0]).sum(dim=1)
-    if not products.sum() > 3 * products.norm():  # Three standard errors.
-        return {}
-    sizes = [float(block.square().sum(dim=1).mean()) + 0.01 for block in means]
-    return {name: HOP_VARIANCE / size for name, size in zip(names, sizes, strict=True)}
+    names = [name for name in blocks if name.startswith("features")]
+    width = sum(blocks[name].size(1) for name in names)
+    return names if 3 * width <= blocks["random projection"].size(1) else []
 
 
 def _smoothness(graph: Graph, view: Blocks) -> float:

@@ -1,6 +1,8 @@
 """The interface that the embedding models share with each other and with Node2Vec."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -187,6 +189,18 @@ class EmbeddingModel(Model):
 
     def _loss_weights(self) -> dict[str, float]:
         raise NotImplementedError
+
+    @contextmanager
+    def _draft(self) -> Iterator[Self]:
+        """Parameters of an unchanged shape stay the objects that a caller's optimiser holds."""
+        before = dict(self.named_parameters())
+        with super()._draft() as draft:
+            yield draft
+        for name, new in list(self.named_parameters()):
+            if name in before and before[name].shape == new.shape:
+                owner, _, attribute = name.rpartition(".")
+                before[name].data, before[name].grad = new.data, None
+                setattr(self.get_submodule(owner), attribute, before[name])
 
     def _known(self) -> Tensor:
         """Whether each node has an edge or a feature. The default models give the others zeros."""

@@ -1,6 +1,6 @@
 """Writes and reads model files.
 
-Format 3 is a safetensors file of one flattened tree: the name of the model's class, its
+Format 4 is a safetensors file of one flattened tree: the name of the model's class, its
 ``state()``, its ``weights()`` and its ``results()``. Nothing in it is pickled.
 """
 
@@ -21,10 +21,11 @@ from pyg_danrl.storage.container import CHECKSUM, pack, read_metadata, unpack
 from pyg_danrl.storage.legacy.archive import read_archive
 from pyg_danrl.storage.legacy.format1 import read_format_1
 from pyg_danrl.storage.legacy.format2 import read_format_2
+from pyg_danrl.storage.legacy.format3 import upgrade_weights
 from pyg_danrl.storage.legacy.models import present_model
 from pyg_danrl.storage.tree import flatten, unflatten
 
-VERSION = 3
+VERSION = 4
 METADATA = {"format": "pyg-danrl", "version": str(VERSION)}
 
 
@@ -72,15 +73,17 @@ def read_model(path: str | os.PathLike, kind: str) -> Any:
             old = read_format_2(metadata, stored)
             _check_kind(old.kind, kind)
             return present_model(old)
-        # Another program may drop or replace the metadata, but only damage changes a part of it.
-        if 0 < len(METADATA.items() & metadata.items()) < len(METADATA):
+        if metadata.get("format") == METADATA["format"]:  # A newer tree may not be readable.
             _check_format(metadata)
-            raise ValueError(f"The metadata is {metadata}")
         tree = unflatten(unpack(stored), STATE_CLASSES)
         _check_format(tree)
+        # Another program may drop or replace the metadata, but only damage changes a part of it.
+        if sum(metadata.get(key) == tree[key] for key in METADATA) == 1:
+            raise ValueError(f"The metadata is {metadata}")
         model_class = STATE_CLASSES[tree["class"]]
         _check_kind(model_class.kind, kind)
         _check_sizes(tree["state"])
+        upgrade_weights(tree["weights"], tree["state"])
         return model_class.restored(tree["state"], tree["weights"], tree["results"])
 
 

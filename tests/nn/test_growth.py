@@ -6,7 +6,7 @@ import itertools
 
 import pytest
 import torch
-from helpers import first, fitted, probe, seeded, unsupervised
+from helpers import first, fitted, probe, run_loop, seeded, unsupervised
 from torch.nn.functional import cosine_similarity
 from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Data
@@ -215,6 +215,22 @@ def test_a_forced_change_of_unit_costs_nothing(model_type):
     before = probe(model.embeddings(), data.y)
     data.x, data.edge_weight = 60 * data.x, 60 * data.edge_weight
     assert probe(model.update(data, force=True).embeddings(), data.y) > before - 0.05
+
+
+def test_an_optimiser_goes_on_training_after_an_update(model_type, data):
+    model = model_type(first(data, 290), 8)
+    optimizer = model.optimizer()
+    run_loop(model, optimizer, epochs=1)
+    before = model.update(data).embeddings()
+    run_loop(model, optimizer, epochs=1)
+    assert not torch.equal(model.embeddings(), before)
+
+
+def test_a_model_that_a_loop_trained_is_trained_when_it_is_built_again(model_type, data):
+    untrained, model = model_type(data, 8), model_type(data, 8)
+    run_loop(model, model.optimizer(), epochs=1)
+    assert model.update(data, force=True).history
+    assert not untrained.update(data, force=True).history
 
 
 def test_the_constructors_mask_outlasts_updates_and_files(data, tmp_path):

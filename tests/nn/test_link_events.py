@@ -107,6 +107,18 @@ def test_update_follows_the_log(model, log, split, tmp_path):
     assert recall(earlier.update(split.train), split) > recall(model, split) - 0.05 > stale
 
 
+def test_a_sliding_window_trains_the_ranker_again(log):
+    def window(start):
+        data = as_log(log[:, start : start + 1000])
+        data[BUYS].time += start
+        return data
+
+    model = fit(window(0))
+    explanation = model.explanation
+    assert model.update(window(50)).explanation is explanation
+    assert model.update(window(600)).explanation is not explanation
+
+
 def test_update_refuses_the_new_events_alone(model, log):
     today = as_log(log[:, -100:])
     today[BUYS].time += 5900

@@ -21,7 +21,8 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import RandomLinkSplit
 
 from pyg_danrl import DANRLANE, LinkPredictor
-from pyg_danrl.evaluation import ranking_scores, split_edges
+from pyg_danrl.evaluation import link_scores, ranking_scores, split_edges
+from pyg_danrl.synthetic import planted_graph
 
 
 @pytest.fixture(scope="module")
@@ -228,3 +229,12 @@ def test_every_call_stays_on_the_device(small, way, tmp_path):
         probabilities, model = results[-1].cpu(), model.cpu()
     assert_close(model.predict_link(PAIRS), probabilities, rtol=0.02, atol=1e-5)
     assert_same(LinkPredictor.load(tmp_path / "model"), model)
+
+
+def test_a_forced_change_of_unit_costs_nothing():
+    data = planted_graph(300, num_classes=10, homophily=0.95, mean_degree=3, signal=1)
+    train, *pairs = split_edges(data, 0.3)
+    model = fit(train)
+    before = link_scores(model, *pairs).auc
+    train.x = train.x / 1000 + 5
+    assert link_scores(model.update(train, force=True), *pairs).auc > before - 0.03 > 0.75

@@ -43,7 +43,7 @@ def test_the_losses_are_their_formulas(data):
 
     train = folds.training_places
     votes = torch.einsum(
-        "ikc,k->ic", model._batches.votes.received[walks[:, 0]].double(), encoder.prior
+        "ikc,k->ic", model._batches.votes.received[walks[:, 0]].double(), encoder.vote_weights
     )
     confidence, guess = (3 * votes).softmax(dim=1).max(dim=1)
     moved = model.weight - 0.6 / 0.5 * encoder.class_vectors

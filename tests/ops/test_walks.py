@@ -5,6 +5,7 @@ import torch
 from helpers import extension
 from pretend import pretend_device
 
+from pyg_danrl.nn.mmdw.paper import PaperMMDW
 from pyg_danrl.ops import walks
 from pyg_danrl.ops.matrix import Sparse
 from pyg_danrl.ops.walks import NodeSampler, RandomWalker, WalkSampler
@@ -123,7 +124,7 @@ def test_torch_cluster_draws_the_walks_of_every_model(kernel_walks, build, data)
     assert len(kernel_walks) == 1
     assert torch.equal(pos_rw, kernel_walks.pop())
     model.fit(2)
-    assert kernel_walks or model.kind == "MMDW"  # Its fit() multiplies by M, and needs no walks.
+    assert kernel_walks or isinstance(model, PaperMMDW)  # It multiplies by M, without walks.
 
 
 def test_both_walkers_take_the_same_steps(monkeypatch):

@@ -82,7 +82,7 @@ def test_a_state_dict_of_another_graph_is_refused(model_type, data):
         model_type(data, 8).load_state_dict(smaller.state_dict())
 
 
-def test_a_file_does_not_hold_the_features(model_type, data, path):
+def test_a_file_does_not_hold_wide_features_as_they_are(model_type, data, path):
     data.x = torch.randn(300, 1000)
     model_type(AttributeEnhancedAdjacency()(data), 8).save(path)
     assert data.x[0].numpy().tobytes() not in path.read_bytes()
@@ -125,7 +125,7 @@ def test_a_size_that_a_file_merely_claims_is_refused(small, path, claim, monkeyp
 def test_other_files_are_refused_by_name(small, path, monkeypatch):
     assert_refused(path, r"use MMDW\.load", DANRLANE)
     with monkeypatch.context() as patch:
-        patch.setitem(file.METADATA, "version", "4")
+        patch.setitem(file.METADATA, "version", "5")
         small.save(path)
     assert_refused(path, "newer.*upgrade")
     save_file({name: t.clone() for name, t in load_file(path).items()}, path)

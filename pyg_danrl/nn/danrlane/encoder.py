@@ -9,17 +9,11 @@ from torch import Tensor
 from torch.nn import Linear, ModuleList, functional
 from torch.nn.functional import normalize
 
-# Adam moves every parameter at about the same speed, so these set how fast each part learns.
-GATE_SPEED = 3.0  # The few gates cannot memorise edges,
-CHANGE_SPEED = 0.15  # and the linear map and the layers can.
-LAYER_SPEED = 0.1
+CHANGE_SPEED = 0.15  # Adam moves all weights at one speed, at which these would memorise edges.
 
 
 class Encoder(torch.nn.Module):
-    """Maps the blocks, side by side, to unit embeddings. It begins as ``inputs @ start``.
-
-    A gate on each block depends on the node's degree: a leaf's structure says less than a hub's.
-    """
+    """Maps the blocks, side by side, to unit embeddings. It begins as ``inputs @ start``."""
 
     start: Tensor
 
@@ -29,7 +23,6 @@ class Encoder(torch.nn.Module):
         super().__init__()
         self.widths, self.activation = list(widths), activation
         self.register_buffer("start", torch.zeros(sum(widths), dim))
-        self.gates = Linear(widths[-1], len(widths))
         self.change = Linear(sum(widths), dim, bias=False)
         sizes = [sum(widths), *hidden_channels, dim] if hidden_channels else []
         self.layers = ModuleList(Linear(*shape) for shape in pairwise(sizes))
@@ -43,31 +36,26 @@ class Encoder(torch.nn.Module):
             layer.weight.normal_(std=(layer.in_features if number else len(self.widths)) ** -0.5)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        *blocks, degree, log_degrees = inputs.to(self.start.dtype).split(self.widths, dim=1)
-        gates = (GATE_SPEED * self.gates(log_degrees)).clamp(max=5).exp().split(1, dim=1)
-        weights = self.start.add(self.change.weight.T, alpha=CHANGE_SPEED).split(self.widths)
-        z: Tensor = degree.new_zeros(())
-        for block, gate, weight in zip([*blocks, degree, log_degrees], gates, weights, strict=True):
-            z = z.addcmul(gate, block @ weight)
+        hidden = inputs = inputs.to(self.start.dtype)
+        z = inputs @ self.start.add(self.change.weight.T, alpha=CHANGE_SPEED)
         if self.layers:
-            hidden = inputs.to(self.start.dtype)
             for layer in self._hidden_layers:
                 hidden = getattr(functional, self.activation)(layer(hidden))
-            z = z.add(self.layers[-1](hidden), alpha=LAYER_SPEED)
-        # A node of which nothing is known gets no direction at all.
+            z = z.add(self.layers[-1](hidden), alpha=CHANGE_SPEED)
+        # A node of which nothing is known has a degree block of 0, and gets no direction at all.
+        degree = inputs.split(self.widths, dim=1)[-2]
         return z * ((degree > 0) / z.norm(dim=1, keepdim=True).clamp(min=1e-4))
 
     def penalty(self) -> Tensor:
         """Half the squared size of the changes."""
         changes: list[Any] = [layer.weight for layer in (self.change, *list(self.layers)[-1:])]
-        changes += [parameter / 10 for parameter in self.gates.parameters()]
         return torch.stack([change.square().sum() for change in changes]).sum() / 2
-
-    @property
-    def _hidden_layers(self) -> list[Any]:
-        return list(self.layers)[:-1]
 
     def drift(self, inputs: Tensor, z: Tensor) -> Tensor:
         """The mean squared distance of the embeddings ``z`` of ``inputs`` from their start."""
         start = normalize(inputs.to(self.start.dtype) @ self.start, eps=1e-4)
         return (z - start).square().sum(dim=1).mean()
+
+    @property
+    def _hidden_layers(self) -> list[Any]:
+        return list(self.layers)[:-1]

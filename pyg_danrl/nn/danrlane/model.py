@@ -34,7 +34,7 @@ EDGES_PER_STEP = 60  # fit() takes at most one step for so many hidden edges: ab
 FEWEST_STEPS, MOST_STEPS = 10, 300  # within these limits.
 CHECK_EVERY = 10  # Steps between looks at the validation score.
 PLENTY_OF_EDGES = 3000  # With fewer hidden ones, the regulariser grows stronger.
-DRIFT_WEIGHT = 50.0  # Links alone would trade away what classes need,
+DRIFT_WEIGHT = 100.0  # Links alone would trade away what classes need,
 DETAIL_WEIGHT = 2000.0  # and random negatives the local detail that ranks the nearest nodes.
 
 
@@ -102,7 +102,7 @@ class DANRLANE(PropagatedModel):
         num_negative_samples: int = 1,
         p: float = 1.0,
         q: float = 1.0,
-        alpha: float = 4.0,
+        alpha: float = 8.0,
         beta: float = 4.0,
         gamma: float = 0.008,
         temperature: float = 0.1,
@@ -195,7 +195,8 @@ class DANRLANE(PropagatedModel):
             graph = model._follow(data, force)
             if force or model._has_outgrown_set_up():
                 model._begin(model._set_up(graph, self._embeddings).to(self.log_scale.dtype))
-                model.fit(None if self.history else 0, progress=False)
+                is_trained = self.history or self.encoder.penalty() > 0  # A loop leaves no history.
+                model.fit(None if is_trained else 0, progress=False)
                 model.history[:0] = self.history
             else:
                 model.inputs = model.inputs.updated(graph)

@@ -130,7 +130,8 @@ class LinkPredictor(Model):
 
         Args:
             src_index: Node ids or a mask, by default all nodes.
-            k: The number of nodes to recommend to each. A larger one only adds to the list.
+            k: The number of nodes to recommend to each, fewer than the graph has. A larger one
+                only adds to the list, so far down it a probability can be below ``predict_link``'s.
             dst_index: The nodes to choose from, or a list of them for each source. By default,
                 those of every type that the source's type links to.
             exclude_edges: Leave out the source's known targets. Otherwise they may be repeats.
@@ -209,13 +210,14 @@ class LinkPredictor(Model):
 
         Args:
             data: The whole graph of today. Old nodes keep their ids, and new ones come last.
-            force: Accept a graph that does not look like a later state of the model's.
+            force: Accept a graph that does not look like a later state of the model's, and
+                train the model afresh on it.
         """
         with self._draft() as model:
             graph = model._follow(data, force)
             sizes = zip(model._size, model.trained_size, strict=True)
             growth = LOG_GROWTH if model.relation.events else GROWTH
-            if model.vectors and all(now <= growth * before for now, before in sizes):
+            if model.vectors and not force and all(now <= growth * then for now, then in sizes):
                 model.features = Features.read(graph.x, graph.node_type, model.basis)
                 model.vectors = model._fit_vectors(model.graph)
             else:
@@ -226,8 +228,10 @@ class LinkPredictor(Model):
 
     @property
     def _size(self) -> tuple[int, int]:
-        events = self.relation.events
-        return self.num_nodes, len(events.clock if events else self.relation.matrix.col)
+        """The nodes, and the edges or events. Those that a sliding window has lost count too."""
+        events, lost = self.relation.events, self.removed.get(self.relation.name)
+        held = len(events.clock if events else self.relation.matrix.col)
+        return self.num_nodes, held + (len(lost.col) if lost else 0)
 
     def _fit_features(self, graph: Graph) -> None:
         announce("features")

@@ -12,9 +12,7 @@ from pyg_danrl.nn.mmdw.batches import Batch
 from pyg_danrl.ops.matrix import inverse
 
 MESSAGE_WIDTH = 32
-# Adam moves every parameter at about the same speed, so these set how fast each part learns.
-GATE_SPEED = 5.0
-NETWORK_SPEED = 0.1
+NETWORK_SPEED = 0.1  # Adam moves all weights at one speed, at which it would memorise labels.
 BLOCK_SIZE = 2.5  # Of a block, as the network reads it,
 NOISY_SIZE = 0.3  # and of those that tell nodes apart, by which it could memorise labels.
 
@@ -22,15 +20,15 @@ NOISY_SIZE = 0.3  # and of those that tell nodes apart, by which it could memori
 class MarginEncoder(torch.nn.Module):
     """``start + eta * (votes @ class_vectors + network)``.
 
-    A gate weighs each kind of vote. It begins at its ``prior``, and the network adjusts it for
-    each node. The network reads the node's blocks, and a message from each of a few neighbours.
+    Each kind of vote counts by its entry of ``vote_weights``. The network reads the node's blocks,
+    and a message from each of a few neighbours.
     """
 
     start: Tensor
     centre: Tensor
     scale: Tensor
     class_vectors: Tensor
-    prior: Tensor
+    vote_weights: Tensor
 
     def __init__(
         self,
@@ -47,15 +45,13 @@ class MarginEncoder(torch.nn.Module):
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
         self.register_buffer("class_vectors", torch.zeros(num_classes, dim))
-        self.register_buffer("prior", torch.tensor(prior))
+        self.register_buffer("vote_weights", torch.tensor(prior))
         self.message = Sequential(
             Linear(neighbor_width, MESSAGE_WIDTH), ReLU(), Linear(MESSAGE_WIDTH, MESSAGE_WIDTH)
         )
         self.first = Linear(width + MESSAGE_WIDTH, hidden)
         self.second = Linear(hidden, hidden)
-        self.output = Linear(hidden, dim + len(prior))
-        self.linear = Linear(width, dim, bias=False)
-        self.gates = torch.nn.Parameter(torch.zeros(len(prior)))
+        self.output = Linear(hidden, dim)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -65,7 +61,7 @@ class MarginEncoder(torch.nn.Module):
         # The inputs are a few blocks of unit rows, not columns of unit variance.
         self.first.weight.normal_(std=0.15)
         next(self.message.parameters()).normal_(std=0.7)
-        for parameter in (*self.output.parameters(), self.linear.weight, self.gates):
+        for parameter in self.output.parameters():
             parameter.zero_()
 
     @torch.no_grad()
@@ -88,28 +84,14 @@ class MarginEncoder(torch.nn.Module):
 
     def forward(self, batch: Batch, drop: bool = False) -> Tensor:
         rows, votes, neighbors, shares = (part.to(self.start.dtype) for part in batch)
-        change, gates = self._network(rows, neighbors, shares, drop)
-        voted = (gates[:, :, None] * votes).sum(dim=1) @ self.class_vectors
+        messages = (shares[:, :, None] * self.message(neighbors).relu()).sum(dim=1)
+        standardized = dropout((rows - self.centre) * self.scale, self.dropout / 4, drop)
+        hidden = self.first(torch.cat([standardized, messages], dim=1)).relu()
+        hidden = dropout(hidden, self.dropout, drop)
+        change = NETWORK_SPEED * self.output(hidden + self.second(hidden).relu())
+        voted = (self.vote_weights[:, None] * votes).sum(dim=1) @ self.class_vectors
         return self.starts(rows) + self.eta * (voted + change)
 
-    def vote_weights(self, batch: Batch) -> Tensor:
-        """The mean gate of each kind of vote."""
-        rows, _, neighbors, shares = (part.to(self.start.dtype) for part in batch)
-        return self._network(rows, neighbors, shares, drop=False)[1].mean(dim=0)
-
     def penalty(self) -> Tensor:
-        """Half the squared size of the changes. The few gates cannot memorise labels."""
-        weights = self.output.weight.square().sum() + self.linear.weight.square().sum()
-        return (weights + self.gates.square().sum() / 10) / 2
-
-    def _network(
-        self, rows: Tensor, neighbors: Tensor, shares: Tensor, drop: bool
-    ) -> tuple[Tensor, Tensor]:
-        messages = (shares[:, :, None] * self.message(neighbors).relu()).sum(dim=1)
-        rows = dropout((rows - self.centre) * self.scale, self.dropout / 4, drop)
-        hidden = self.first(torch.cat([rows, messages], dim=1)).relu()
-        hidden = dropout(hidden, self.dropout, drop)
-        output = NETWORK_SPEED * self.output(hidden + self.second(hidden).relu())
-        change, gates = output.tensor_split([self.start.size(1)], dim=1)
-        change = change.add(self.linear(rows), alpha=NETWORK_SPEED)
-        return change, self.prior + GATE_SPEED * self.gates + gates
+        """Half the squared size of the change."""
+        return self.output.weight.square().sum() / 2

@@ -1,4 +1,4 @@
-"""A first guess at every node's class, by ridge regression with some self-training."""
+"""A first guess at every node's class, by ridge regression."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -12,8 +12,6 @@ from pyg_danrl.ops.linalg import least_squares
 from pyg_danrl.ops.matrix import inverse, row_blocks
 
 RIDGE = 2.0
-GUESSES_WORTH = 150  # All guesses together weigh so many labels, so they fade as labels grow.
-SELF_TRAINING_ROUNDS = 2  # More would harden its own mistakes.
 SHARPNESS = 2.0  # Turns standardised scores into rough probabilities.
 PLENTY_OF_LABELS = 500  # With more, it can also learn from what does not last along a walk.
 
@@ -34,19 +32,10 @@ class Guesser:
         projection = least_squares(sample - centre, context - centre, len(sample) / len(centre))
         projection.diagonal().add_(len(rows) / (len(rows) + PLENTY_OF_LABELS))
         rows, sample = (normalize((x - centre) @ projection) for x in (rows, sample))
-        grams, sums = _normal_equations(folds, rows, folds.cost, RIDGE)
-        weights, others = torch.linalg.solve(grams, sums), pad(sample, (0, 1), value=1)
-        if folds.labels.multi_label:
-            return cls(folds, centre, projection, weights)
-        for _ in range(SELF_TRAINING_ROUNDS):
-            guesses = (others @ _sharpened(weights, others)).softmax(dim=2)
-            for _ in range(3):  # Or the large classes would swallow the small ones.
-                guesses = guesses * folds.shares * inverse(guesses.mean(dim=1, keepdim=True))
-                guesses = normalize(guesses, p=1, dim=2)
-            trust = guesses.amax(dim=2, keepdim=True).square() * GUESSES_WORTH / len(sample)
-            left = (trust * others).mT
-            weights = torch.linalg.solve(grams + left @ others, sums + left @ guesses)
-        return cls(folds, centre, projection, _sharpened(weights, others))
+        weights = _ridge(folds, rows, folds.cost, RIDGE)
+        if not folds.labels.multi_label:
+            weights = _sharpened(weights, pad(sample, (0, 1), value=1))
+        return cls(folds, centre, projection, weights)
 
     def __call__(self, starts: Tensor) -> Tensor:
         """Rough probabilities in half precision, of shape ``[num_nodes, num_copies, classes]``."""
@@ -66,7 +55,7 @@ def _reweighted(folds: Folds, rows: Tensor, sample: Tensor) -> Folds:
     """
     if folds.labels.multi_label:
         return folds
-    weights = torch.linalg.solve(*_normal_equations(folds, rows, folds.costs(balance=1), ridge=1))
+    weights = _ridge(folds, rows, folds.costs(balance=1), ridge=1)
     others = pad(sample, (0, 1), value=1)
     weights, held_out = _sharpened(weights, others), torch.empty_like(folds.truth)
     for copy, unseen in zip(weights, ~folds.seen, strict=True):
@@ -79,9 +68,8 @@ def _reweighted(folds: Folds, rows: Tensor, sample: Tensor) -> Folds:
     return replace(folds, weight=weight / weight.mean())
 
 
-def _normal_equations(
-    folds: Folds, rows: Tensor, costs: Tensor, ridge: float
-) -> tuple[Tensor, Tensor]:
+def _ridge(folds: Folds, rows: Tensor, costs: Tensor, ridge: float) -> Tensor:
+    """Each copy's regression, on the labels that it sees."""
     parts = []
     for unseen in ~folds.seen:
         x = pad(rows[unseen], (0, 1), value=1)
@@ -89,7 +77,7 @@ def _normal_equations(
     products = torch.stack(parts)
     grams, sums = (products.sum(dim=0) - products).tensor_split([rows.size(1) + 1], dim=2)
     grams.diagonal(dim1=1, dim2=2).mul_(1 + 1e-5).add_(ridge)
-    return grams, sums
+    return torch.linalg.solve(grams, sums)
 
 
 def _sharpened(weights: Tensor, sample: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from pyg_danrl.nn.mmdw.base import MaxMarginModel, empty_classifier
 from pyg_danrl.nn.mmdw.batches import Batches, neighbor_width
 from pyg_danrl.nn.mmdw.encoder import MarginEncoder
 from pyg_danrl.nn.mmdw.folds import Folds
-from pyg_danrl.nn.mmdw.guesses import GUESSES_WORTH, Guesser
+from pyg_danrl.nn.mmdw.guesses import Guesser
 from pyg_danrl.nn.mmdw.margin import calibration_factor, margin_bias, slack
 from pyg_danrl.nn.mmdw.paper import PaperMMDW
 from pyg_danrl.nn.mmdw.votes import Votes, prior_weights
@@ -38,6 +38,7 @@ LABELS_PER_BATCH = 256
 WALKS_PER_BATCH = 64
 LEARNING_RATE = 0.01
 PLENTY_PER_CLASS = 20  # With fewer labels a class, it learns more slowly, or it would memorise.
+GUESSES_WORTH = 150  # All guesses together weigh so many labels, so they fade as labels grow.
 STIFFNESS = 20.0  # Of the encoder beside the SVM, so that few labels leave it near its start.
 FIRST_WEIGHT = 0.6  # Of the SVM on a class's vector, at which a sure vote meets the margin.
 
@@ -199,11 +200,10 @@ class MMDW(MaxMarginModel, PropagatedModel):
 
     @property
     def input_weights(self) -> dict[str, float]:
-        """How much each kind of vote counts in the embeddings, on average over the nodes."""
+        """How much each kind of vote counts in the embeddings."""
         self._require_training()
-        with plain_mode():
-            weights = self.encoder.vote_weights(self._batches[self._sample_nodes])
-        return dict(zip(self._prior, (self.options["eta"] * weights).tolist(), strict=True))
+        weights = self.options["eta"] * self.encoder.vote_weights
+        return dict(zip(self._prior, weights.tolist(), strict=True))
 
     def _begin(self, start: Tensor) -> None:
         self._derived.pop("view", None)  # Only the start needed it.
@@ -216,8 +216,8 @@ class MMDW(MaxMarginModel, PropagatedModel):
             x = self._starts[self.labels.nodes].float() - self._starts[nodes].float().mean(dim=0)
             means = normalize(self._folds.truth.T @ x)
             self.encoder.class_vectors.copy_(normalize(nearest_rotation(means)))
-            prior = self.encoder.prior
-            prior.copy_(self._batches.votes.stacking_weights(self._folds, prior.float()))
+            weights = self.encoder.vote_weights
+            weights.copy_(self._batches.votes.stacking_weights(self._folds, weights.float()))
         self.reset_parameters()
 
     def _build_layers(self) -> None:
@@ -298,7 +298,7 @@ class MMDW(MaxMarginModel, PropagatedModel):
         losses = slack(scores[: len(train)], folds.truth[train], multi_label) * folds.cost[train]
         hinge = losses.sum() / max(len(train), 1)
         if not multi_label:  # Confident guesses count as labels.
-            votes = batch.votes[len(train) :].float().mT @ self.encoder.prior.float()
+            votes = batch.votes[len(train) :].float().mT @ self.encoder.vote_weights.float()
             confidence, guess = (3 * votes).softmax(dim=1).max(dim=1)
             losses = slack(scores[len(train) :], one_hot(guess, scores.size(1)), multi_label)
             hinge = hinge + GUESSES_WORTH / count * (losses * confidence.square()).mean()

@@ -1,1 +1,1 @@
-"""Opens the files of releases 0.1 (format 1) and 0.2 (format 2)."""
+"""Opens the files of releases 0.1, 0.2 and 0.3, which wrote formats 1, 2 and 3."""

@@ -83,7 +83,7 @@ def _mmdw(old: OldFile) -> MMDW:
     eta, encoder = model.options["eta"], model.encoder
     if model.labels and eta:  # The votes make up for what the start lacks.
         nodes = torch.randperm(len(z))[:SAMPLE_SIZE]
-        votes = model._batches.votes.received[nodes].float().mT @ encoder.prior
+        votes = model._batches.votes.received[nodes].float().mT @ encoder.vote_weights
         lack = z[nodes].float() - model._starts[nodes]
         encoder.class_vectors.copy_(least_squares(eta * votes, lack, len(nodes)))
     if model.labels and svm is not None:
