@@ -22,8 +22,8 @@ args.output.mkdir(parents=True, exist_ok=True)
 torch.manual_seed(0)
 
 data = tables.read_tables(args.edges, args.nodes, categorical=args.categorical)
-embeddings = tables.embeddings(DANRLANE(data).fit())
 links = tables.recommend(LinkPredictor(data).fit(), k=args.k)
+embeddings = tables.embeddings(DANRLANE(data).fit())
 
 tables.write_csv(embeddings, args.output / "embeddings.csv")
 tables.write_csv(links, args.output / "recommended_links.csv")

@@ -64,7 +64,8 @@ def test_the_bias_helps_and_attributes_help_more(hard):
         return sum(accuracy(MMDW(data, 8, eta=eta).fit(), hard) for _ in range(3)) / 3
 
     without, plain = (score(without_x(hard), eta) for eta in (0, 1))
-    assert plain > max(without + 0.05, propagated(hard) - 0.01)
+    assert plain > without + 0.05
+    assert accuracy(MMDW(without_x(hard)).fit(), hard) > propagated(hard)
     assert score(hard, eta=1) > plain + 0.05
 
 

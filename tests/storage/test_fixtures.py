@@ -15,7 +15,9 @@ from torch.nn.functional import cosine_similarity
 from torch_geometric.data import Data
 
 from pyg_danrl import DANRLANE, MMDW, LinkPredictor
+from pyg_danrl.nn.danrlane.encoder import CHANGE_SPEED
 from pyg_danrl.storage.legacy.archive import read_archive
+from pyg_danrl.storage.legacy.format3 import upgrade_weights
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 EXPECTED = {
@@ -199,3 +201,20 @@ def test_a_link_predictor_of_format_2_goes_on_to_train_and_update(name, tmp_path
         assert not torch.equal(now, load(name).predict_link(pairs))
         assert torch.equal(reloaded(model, tmp_path).predict_link(pairs), now)
     assert (model.recommend([model.num_nodes - 1], 3)[1] >= 0).all()
+
+
+@pytest.mark.parametrize("name", ["danrlane", "danrlane_hetero", "mmdw", "mmdw_hetero"])
+def test_the_upgraded_encoder_of_format_3_comes_near_the_stored_embeddings(name):
+    model = load(f"{name}_format_3")
+    encoded = model._encode(torch.arange(model.num_nodes))
+    assert cosine_similarity(encoded, model._embeddings).min() > 0.99
+
+
+def test_the_gates_of_format_3_go_into_the_linear_map():
+    start, change, bias = torch.randn(5, 4), torch.randn(4, 5), torch.tensor([0.2, -0.1])
+    old = {"start": start, "change.weight": change, "gates.weight": bias, "gates.bias": bias}
+    weights = {f"encoder.{name}": tensor for name, tensor in old.items()}
+    upgrade_weights(weights, {"widths": {"a": 3, "b": 2}, "options": {"hidden_channels": ()}})
+    expected = (3 * bias).exp()[[0, 0, 0, 1, 1], None] * (start + 0.15 * change.T)
+    assert weights.keys() == {"encoder.start", "encoder.change.weight"}
+    torch.testing.assert_close(start + CHANGE_SPEED * weights["encoder.change.weight"].T, expected)
