@@ -7,7 +7,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
-from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 from pyg_danrl.checks import check_integer, require_finite
@@ -18,6 +17,7 @@ from pyg_danrl.data.unseen import Unseen, read_unseen
 from pyg_danrl.nn.base import Model
 from pyg_danrl.ops.matrix import Sparse, row_blocks
 from pyg_danrl.ops.modes import plain_mode, without_autocast
+from pyg_danrl.ops.recompute import with_gradients
 from pyg_danrl.ops.search import top_k
 from pyg_danrl.ops.walks import WalkSampler
 
@@ -40,11 +40,16 @@ class EmbeddingModel(Model):
         if isinstance(batch, str):
             batch, node_type = node_type, batch
         nodes = self._ids(node_type).read(batch, "batch")
-        z = self._encode_in_blocks(nodes.flatten())
-        if (stored := self._valid_results().get("embeddings")) is not None:
-            # The stored values stand, which another machine or release may have computed.
-            is_whole = batch is None and len(z) == len(stored)
-            z.detach().copy_(stored if is_whole else stored[nodes.flatten()])
+        index, stored = nodes.flatten(), self._valid_results().get("embeddings")
+        # Any stored values stand, which another machine or release may have computed.
+        if len(index) > self.block_rows:
+            values = self._encode_in_blocks(index) if stored is None else stored[index]
+            z = with_gradients(values, self._encode, index, self.block_rows, self.parameters())
+        else:
+            with without_autocast():
+                z = self._encode(index).clone()
+            if stored is not None:
+                z.detach().copy_(stored[index])
         return require_finite(z, "embeddings").view(*nodes.shape, self.embedding_dim)
 
     @plain_mode()
@@ -228,18 +233,11 @@ class EmbeddingModel(Model):
         is_unit = ((z.norm(dim=1) - 1).abs() < 1e-5).logical_or_(~known).all()
         return z if is_unit else normalize(z), known
 
+    @torch.no_grad()
     @without_autocast()
     def _encode_in_blocks(self, nodes: Tensor) -> Tensor:
-        blocks = row_blocks(len(nodes), 1, self.block_rows)
-        if torch.is_grad_enabled():
-            if len(blocks) <= 1:
-                return self._encode(nodes).clone()
-            # The backward pass encodes each block again, in place of keeping its activations.
-            return torch.cat(
-                [checkpoint(self._encode, nodes[b], use_reentrant=False) for b in blocks]
-            )
         z = next(self.parameters()).new_empty(len(nodes), self.embedding_dim)
-        for block in blocks:
+        for block in row_blocks(len(nodes), 1, self.block_rows):
             z[block] = self._encode(nodes[block])
         return z
 

@@ -351,3 +351,17 @@ def test_nodes_are_counted_as_pyg_counts_them(model_type, data):
     data = data.update({"x": None, "y": None, "train_mask": None, "pos": torch.rand(305, 2)})
     model = model_type(data, 8, **unsupervised(model_type))
     assert len(model.embeddings()) == data.num_nodes == 305
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_many_rows_have_the_gradients_that_few_have(build, data, sparse):
+    model, weights, found = build(data, 8, sparse=sparse).fit(1), torch.randn(300, 8), []
+    model.embeddings()
+    for model.block_rows in (300, 70):
+        model.zero_grad()
+        model().mul_(weights).sum().backward()
+        used = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+        found.append({name: gradient.to_dense() for name, gradient in used.items()})
+    assert any(gradient.any() for gradient in found[0].values())
+    torch.testing.assert_close(*found, atol=1e-3, rtol=1e-3)
+    assert torch.equal(model(), model.embeddings())

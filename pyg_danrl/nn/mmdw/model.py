@@ -12,6 +12,7 @@ from pyg_danrl.checks import check_integer, check_options, require_finite
 from pyg_danrl.data.reader import read_graph
 from pyg_danrl.data.tensors import Device
 from pyg_danrl.data.unseen import Unseen
+from pyg_danrl.inputs.features import has_features
 from pyg_danrl.inputs.propagation import gather, step_names
 from pyg_danrl.inputs.start import SAMPLE_SIZE, mapped
 from pyg_danrl.nn.base import keywords
@@ -340,7 +341,7 @@ class MMDW(MaxMarginModel, PropagatedModel):
         return self._starts[walks[:, 0]].float(), self._starts[walks[:, 1:]].float().mean(dim=1)
 
     def _known(self) -> Tensor:
-        return self._blocks["degree"][:, 0] > 0
+        return (self.inputs.edges(self.graph).counts > 0) | has_features(self.inputs.features)
 
     @property
     def _is_trained(self) -> bool:
