@@ -70,13 +70,14 @@ def gcn(data, device, is_planetoid, validate):
     return *max(stops, key=lambda stop: validate(stop[0])), seconds
 
 
-def measure(data, seed, device, is_planetoid):
+def measure(data, seed, device, is_planetoid, with_gcn):
     """Scores and seconds, each by method."""
     (mask, validation, test), y = official_masks(data, seed), labelled_nodes(data).y
     train, answers, seconds = with_labels(data, mask), {}, {}
     answers["MMDW"], seconds["MMDW"] = timed(mmdw, train, device)
     if isinstance(data, Data):
         answers["Label propagation"] = label_propagation(train)
+    if isinstance(data, Data) and with_gcn:
         answers["GCN"], seconds["GCN, to its best epoch"], seconds["GCN, 200 epochs"] = gcn(
             train, device, is_planetoid, lambda given: class_score(given, y, validation)
         )
@@ -84,7 +85,9 @@ def measure(data, seed, device, is_planetoid):
 
 
 def main():
-    args = arguments(__doc__).parse_args()
+    parser = arguments(__doc__)
+    parser.add_argument("--without-gcn", action="store_true", help="it is slow on dense graphs")
+    args = parser.parse_args()
     warm_up(args.device, [MMDW])
     methods, gaps, timings = ["MMDW", "GCN", "Label propagation"], [], {}
     header("Graph", "Score, %", *methods, "Tuned GNN, published")
@@ -93,7 +96,9 @@ def main():
         published = data.pop("published", PUBLISHED.get(name, np.nan))
         timings[title(name)] = defaultdict(list)
         for seed in each_seed(args, data.num_nodes):
-            scores, seconds = measure(data, seed, args.device, name in PLANETOID)
+            scores, seconds = measure(
+                data, seed, args.device, name in PLANETOID, not args.without_gcn
+            )
             for results, new in ((runs, scores), (timings[title(name)], seconds)):
                 for method, value in new.items():
                     results[method].append(value)
