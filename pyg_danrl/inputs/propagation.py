@@ -28,6 +28,7 @@ STRUCTURE_STEPS, STRUCTURE_REACH = 2, 0.9  # They also carry the structure to ne
 HOP_WIDTH = 32  # Single hops keep only the leading components, or they crowd out the rest.
 HOP_COLUMNS = 192  # All relations share these, so that the inputs stay narrow.
 SPECTRUM_ENTRIES = 2**25  # Nodes times eigenvectors, which bounds their cost.
+NODES_PER_EIGENVECTOR = 8  # With more eigenvectors, a small graph's nodes would all be unlike.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ class Inputs:
         holdout = Holdout.draw(min(HIDDEN_SHARE, 2 * MOST_HIDDEN / max(len(edges.col), 1)))
         holdout = holdout if seed is None else replace(holdout, seed=seed)
         visible = holdout.visible(edges)
-        width = min(dim, max(SPECTRUM_ENTRIES // n, dim // 4))
+        width = min(dim, max(SPECTRUM_ENTRIES // n, dim // 4), n // NODES_PER_EIGENVECTOR + 2)
         structure, visible_structure, basis = eigenvectors(visible, width, holdout.seed), None, None
         if holdout.share == HIDDEN_SHARE and len(edges.col) < SPARSE_DEGREE * n:
             whole, visible_structure = eigenvectors(edges, width, holdout.seed).float(), structure

@@ -165,7 +165,10 @@ class Model(torch.nn.Module):
     def _at_full_precision(self) -> Iterator[None]:
         """Half precision is too coarse to train in."""
         dtype = next(self.parameters()).dtype
-        self.to(torch.promote_types(dtype, torch.float32))
+        if dtype.itemsize >= 4:
+            yield
+            return
+        self.float()
         try:
             yield
         finally:

@@ -199,13 +199,19 @@ class EmbeddingModel(Model):
     def _draft(self) -> Iterator[Self]:
         """Parameters of an unchanged shape stay the objects that a caller's optimiser holds."""
         before = dict(self.named_parameters())
-        with super()._draft() as draft:
-            yield draft
-        for name, new in list(self.named_parameters()):
-            if name in before and before[name].shape == new.shape:
-                owner, _, attribute = name.rpartition(".")
-                before[name].data, before[name].grad = new.data, None
-                setattr(self.get_submodule(owner), attribute, before[name])
+        values = {name: parameter.data for name, parameter in before.items()}
+        try:
+            with super()._draft() as draft:
+                yield draft
+                for name, new in list(draft.named_parameters()):
+                    if name in before and before[name].shape == new.shape:
+                        owner, _, attribute = name.rpartition(".")
+                        before[name].data, before[name].grad = new.data, None
+                        setattr(draft.get_submodule(owner), attribute, before[name])
+        except BaseException:
+            for name, parameter in before.items():
+                parameter.data = values[name]
+            raise
 
     def _known(self) -> Tensor:
         """Whether each node has an edge or a feature. The default models give the others zeros."""

@@ -88,8 +88,10 @@ def test_pygs_example_ports_by_changing_the_class(data):
     options |= {"num_negative_samples": 1, "p": 1.0, "q": 1.0, "sparse": True}
     model = DANRLANE(data, embedding_dim=16, **options).to("cpu")
     optimizer = torch.optim.SparseAdam(list(model.parameters()), lr=0.01)
-    losses = run_loop(model.train(), optimizer, epochs=4, num_workers=0)
-    assert losses[-1] < losses[0]
+    batch = model.sample(range(300))  # The loss varies as much between batches as it falls.
+    before = model.loss(*batch).item()
+    run_loop(model.train(), optimizer, epochs=4, num_workers=0)
+    assert model.loss(*batch) < before
     with torch.no_grad():
         z, train = model.eval()(), data.train_mask
     assert model.test(z[train], data.y[train], z[~train], data.y[~train], max_iter=150) > 0.95
