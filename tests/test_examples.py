@@ -98,7 +98,7 @@ def test_the_loop_of_node2vec_trains(run):
 def test_the_mmdw_example(run, tmp_path):
     output = run("planetoid_mmdw.py", "--percents", 80)
     ((_, mmdw),) = re.findall(r"\d0% +(\S+) +(\S+)", output)
-    assert float(mmdw) > 0.9
+    assert float(mmdw) > 0.85  # The mean over seeds is 0.90, on 200 nodes in five classes.
     assert (tmp_path / "mmdw_tsne.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -170,10 +170,14 @@ def test_a_start_on_20_nodes_or_no_edges_is_outgrown(model_type, features):
     data = planted_graph(400, num_classes=4, homophily=0.7, num_features=30, signal=0.3)
     data.train_mask = torch.arange(400) % 7 == 0
     data = data if features else without_features(data)
-    fresh = probe(model_type(data, 16).fit().embeddings(), data.y)
+
+    def score(make):  # In so few dimensions, single runs differ by several points.
+        return sum(probe(make().embeddings(), data.y) for _ in range(3)) / 3
+
+    fresh = score(lambda: model_type(data, 16).fit())
     for begun in (first(data, 20), thinned(data, 1)):
-        grown = model_type(begun, 16).fit(1).update(data)
-        assert probe(grown.embeddings(), data.y) > fresh - 0.05 > 0.8
+        grown = score(lambda begun=begun: model_type(begun, 16).fit(1).update(data))
+        assert grown > fresh - 0.05 > 0.8
 
 
 def test_a_graph_that_grows_little_by_little_is_outgrown_too():
