@@ -48,7 +48,7 @@ def test_weak_features_do_not_spoil_the_structure(signal):
 def test_useless_edges_do_not_spoil_the_features(homophily):
     data = planted_graph(600, homophily=homophily, num_features=20, signal=0.6)
     # Without edges, attribute neighbours also take some of the noise out of the features.
-    assert score(data) > max(score(data, edge_index=None) - 0.05, 0.8)
+    assert score(data) > max(score(data, edge_index=None) - 0.03, 0.8)
 
 
 def test_edges_and_features_together_beat_either_alone():

@@ -184,7 +184,7 @@ def test_node2vecs_loop_comes_close_to_fit(hard):
     model = seeded(MMDW, hard, 16)
     losses = run_loop(model, torch.optim.Adam(model.parameters(), lr=0.01))
     assert losses[-1] < losses[0]
-    assert accuracy(model, hard) > accuracy(seeded(MMDW, hard, 16).fit(), hard) - 0.03
+    assert accuracy(model, hard) > accuracy(seeded(MMDW, hard, 16).fit(), hard) - 0.02
 
 
 def test_at_eta_0_labels_do_not_touch_the_embeddings(data):
